@@ -1,0 +1,28 @@
+# The best accuracy that we know for ten laptop minutes, on a log-mel encoder.
+model:
+  encoder:
+    class_path: cpc.models.LogMelEncoder
+    init_args:
+      dim: 32 # Narrow targets are cheap to score, and gave better contexts than wide ones.
+      band_mask: 12
+      colouring: 0.3
+  context:
+    class_path: cpc.models.LSTMContext
+    init_args:
+      dim: 384
+  steps: 8
+  negatives: batch
+  pool_size: 4 # A window's own frames teach phones; a few other windows teach speakers.
+  learning_rate: 0.004
+  weight_decay: 0.2
+  warmup_steps: 100
+  decay_share: 0.5
+data:
+  decoder:
+    class_path: cpc.data.decoders.AudioWindows
+    init_args:
+      window: 20480
+  batch_size: 8
+trainer:
+  max_steps: 6000
+  gradient_clip_val: 1.0

@@ -1,0 +1,41 @@
+"""The `cpc` command. Each subcommand is a module, imported only when it runs."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cpc import __version__
+from cpc.cli.parser import Parser
+from cpc.errors import DivergedError, InputError
+
+COMMANDS = {
+    "demo": "the whole job in miniature, with no data and no account",
+    "prepare": "turn raw files into shards",
+    "fit": "pretrain, or resume pretraining",
+    "probe": "measure what a checkpoint's features know",
+    "recipes": "list the bundled recipes",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = Parser(prog="cpc", description="Contrastive Predictive Coding.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    try:
+        command = parser.parse_args(argv[:1] or ["--help"]).command
+        import_module(f"cpc.cli.{command}").main(argv[1:])
+    except (InputError, DivergedError) as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    print("cpc: error:", *message.split(), file=sys.stderr)
+    return 1

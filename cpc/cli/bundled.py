@@ -1,0 +1,15 @@
+"""The recipes and data scripts that ship with the package."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries them inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
+
+
+def recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_ROOT / "configs").glob("*/*.yaml"))}
+
+
+def data_scripts() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_ROOT / "data_prep").glob("*.py"))}

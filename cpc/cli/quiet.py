@@ -1,0 +1,36 @@
+"""Keeps Lightning's advice out of the output, where it does not apply to this program."""
+
+import logging
+import warnings
+
+_ADVICE = (
+    ".*does not have many workers.*",  # Reading a window is one system call.
+    ".*isinstance.treespec, LeafSpec.*",
+    ".*LightningCLI's args parameter.*",
+    ".*resuming from a checkpoint that ended before the epoch ended.*",  # Our sampler resumes.
+    ".*Your `IterableDataset` has `__len__` defined.*",
+    ".*The `srun` command is available.*",
+)
+_CHATTER = (
+    "GPU available",
+    "TPU available",
+    "Tip:",
+    "Seed set",
+    "Using bfloat16",
+    "LOCAL_RANK",
+    "Restor",
+    "Tensor Cores",
+    "`Trainer.fit` stopped: `max_steps",
+)
+
+
+def quiet_lightning() -> None:
+    for pattern in _ADVICE:
+        warnings.filterwarnings("ignore", pattern)
+    for package in "pytorch_lightning", "lightning_fabric":
+        for handler in logging.getLogger(package).handlers:
+            handler.addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not any(chatter in record.getMessage() for chatter in _CHATTER)

@@ -1,0 +1,157 @@
+"""The CPC loss: predict future latents from contexts, through one log-bilinear head a step."""
+
+from typing import Literal, NamedTuple, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cpc.bounds import NWJ_CAP, Rows, i_alpha_rows, infonce_rows, nwj_rows
+from cpc.contrast.negatives import Candidates, Negatives, choose_candidates
+from cpc.contrast.scoring import score
+from cpc.errors import InputError, require_positive
+from cpc.models import PADDING
+
+Loss = Literal["infonce", "nwj", "i_alpha"]
+BASELINE_WIDTH = 128
+
+
+class Outcome(NamedTuple):
+    """The loss to minimise, and detached figures [K] for each step ahead."""
+
+    loss: Tensor
+    step_loss: Tensor
+    step_accuracy: Tensor  # The share of positives that beat all their negatives.
+    step_predictions: Tensor
+
+
+class Objective(nn.Module):
+    """Minus a bound, averaged over the predictions of each step and then over steps.
+
+    Args:
+        latent_dim: Dz.
+        context_dim: Dc.
+        loss: The bound to maximise.
+        alpha: I_alpha's weight on the batch's mean, against the learned baseline.
+        steps: How many positions ahead to predict, along axis 1.
+        skip: How many nearest positions to pass over first, as where patches overlap.
+        negatives: Where negatives come from.
+        num_negatives: Draw this many for each prediction. None takes all.
+        pool_size: Split the batch into pools of this many sequences, which share negatives.
+    """
+
+    def __init__(
+        self,
+        latent_dim: int,
+        context_dim: int,
+        *,
+        loss: Loss = "infonce",
+        alpha: float = 0.5,
+        steps: int = 12,
+        skip: int = 0,
+        negatives: Negatives = "batch",
+        num_negatives: int | None = None,
+        pool_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        require_positive(steps=steps, num_negatives=num_negatives, pool_size=pool_size)
+        for value, choices in (loss, get_args(Loss)), (negatives, get_args(Negatives)):
+            if value not in choices:
+                raise InputError(f"{value!r} is unknown; choose from {', '.join(choices)}.")
+        if not 0 <= alpha <= 1 or skip < 0:
+            raise InputError(f"alpha={alpha} must be in 0 to 1, and skip={skip} at least 0.")
+        self.loss, self.alpha = loss, alpha
+        self.negatives, self.num_negatives, self.pool_size = negatives, num_negatives, pool_size
+        self.steps = range(skip + 1, skip + steps + 1)
+        self.compiled = False
+        # Zero scores at the start: NWJ never recovers from large ones.
+        self.heads = nn.Parameter(torch.zeros(steps, context_dim, latent_dim))
+        self.baseline = _baseline(context_dim, steps) if loss == "i_alpha" and alpha < 1 else None
+        self.cap = NWJ_CAP if loss == "nwj" or (loss == "i_alpha" and alpha == 0) else None
+
+    def forward(self, c: Tensor, z: Tensor, segment: Tensor | None = None) -> Outcome:
+        """Contrast `c` [B, *S, Dc] with `z` [B, *S, Dz].
+
+        `segment` [B, *S] numbers the sequences along axis 1; no prediction crosses a change in it,
+        and PADDING marks positions that are neither contexts nor candidates.
+        """
+        if segment is None:
+            segment = z.new_zeros(z.shape[:-1], dtype=torch.int32)
+        real = segment != PADDING
+        candidates = self.candidates(real.flatten(1))
+        counted = torch.stack([_has_past(segment, step) for step in self.steps]).flatten(1)
+        counted &= candidates.num_negatives.flatten() > 0
+        # Rows are indexed by their target, so the context of row n lies `shift` positions before.
+        shifts = [step * segment[0, 0].numel() for step in self.steps]
+        c, z = (each.where(real[..., None], 0).flatten(0, -2) for each in (c, z))
+
+        queries, keys = self._queries_and_keys(c, z, shifts, candidates)
+        log_baseline = None if self.baseline is None else _shift_each(self.baseline(c), shifts)
+        with torch.autocast(z.device.type, enabled=False):
+            scores = score(queries, keys, candidates, cap=self.cap, compiled=self.compiled)
+            positive, log_negatives, best = (each.flatten(1).where(counted, 0) for each in scores)
+            count = candidates.num_negatives.flatten().clamp(min=1).to(positive.dtype)
+            nats = self._bound(Rows(positive, log_negatives, count), log_baseline)
+            predictions = counted.sum(dim=1)
+            step_loss = -nats.where(counted, 0).sum(dim=1) / predictions.clamp(min=1)
+            step_accuracy = (positive > best).sum(dim=1) / predictions.clamp(min=1)
+            loss = step_loss.sum() / (predictions > 0).sum().clamp(min=1)
+        return Outcome(loss, step_loss.detach(), step_accuracy, predictions)
+
+    def candidates(self, real: Tensor) -> Candidates:
+        """The negatives of a batch in which `real` [B, S] marks what is not padding."""
+        return choose_candidates(
+            real, self.negatives, pool_size=self.pool_size, num_negatives=self.num_negatives
+        )
+
+    def _queries_and_keys(
+        self, c: Tensor, z: Tensor, shifts: list[int], candidates: Candidates
+    ) -> tuple[Tensor, Tensor]:
+        """Apply W_k to the wider side, so that scores are dot products of the narrower width."""
+        steps, context_dim, latent_dim = self.heads.shape
+        if latent_dim <= context_dim:
+            predictions = F.linear(c, self.heads.mT.flatten(0, 1)).unflatten(1, (steps, -1))
+            queries = _shift_each(predictions, shifts)
+            keys = z.to(queries.dtype)[None]
+        else:
+            keys = F.linear(z, self.heads.flatten(0, 1)).unflatten(1, (steps, -1)).transpose(0, 1)
+            queries = _shift_each(c.to(keys.dtype)[:, None].expand(-1, steps, -1), shifts)
+        if candidates.columns is not None:
+            keys = keys.index_select(1, candidates.columns.flatten())
+        groups = len(candidates.row_ids)
+        return queries.unflatten(1, (groups, -1)), keys.unflatten(1, (groups, -1))
+
+    def _bound(self, rows: Rows, log_baseline: Tensor | None) -> Tensor:
+        if self.loss == "infonce":
+            return infonce_rows(rows)
+        if self.loss == "nwj":
+            return nwj_rows(rows)
+        if log_baseline is None:
+            log_baseline = torch.zeros_like(rows.positive)  # It drops out at alpha = 1.
+        return i_alpha_rows(rows, log_baseline.to(rows.positive.dtype), self.alpha)
+
+
+def _baseline(context_dim: int, steps: int) -> nn.Module:
+    """I_alpha's log q_k(c): it sees the context alone, and starts at zero."""
+    output = nn.Linear(BASELINE_WIDTH, steps)
+    nn.init.zeros_(output.weight)
+    nn.init.zeros_(output.bias)
+    return nn.Sequential(nn.Linear(context_dim, BASELINE_WIDTH), nn.ReLU(), output)
+
+
+def _has_past(segment: Tensor, step: int) -> Tensor:
+    """Mark the positions of `segment` [B, *S] that have their own sequence `step` earlier."""
+    length = segment.shape[1]
+    if step >= length:
+        raise InputError(
+            f"cannot predict {step} ahead in {length} positions; lower steps or crop longer."
+        )
+    past = torch.cat([torch.full_like(segment[:, :step], PADDING), segment[:, :-step]], dim=1)
+    return (past == segment) & (segment != PADDING)
+
+
+def _shift_each(values: Tensor, shifts: list[int]) -> Tensor:
+    """Turn `values` [N, K, ...] into [K, N, ...], each step moved later by its shift."""
+    return torch.stack(
+        [each.roll(shift, 0) for each, shift in zip(values.unbind(1), shifts, strict=True)]
+    )

@@ -1,0 +1,1 @@
+"""Shards on disk, and the way from them to training batches."""

@@ -1,0 +1,39 @@
+"""The shard format's description of itself. docs/data.md specifies the format."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from cpc.errors import InputError
+
+VERSION = 1
+MANIFEST, INDEX = "manifest.json", "index.npy"
+SPLITS = ("train", "test")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    modality: str
+    shards: list[dict[str, str | int]]  # The name, bytes and samples of each.
+    classes: dict[str, list[str]]  # Class names, for each task that has labels.
+    left_out: dict[str, str]  # The reason for each source file that is in no shard.
+    index_crc32: int
+    content_crc32: int  # Of every sample, so that a resumed run can tell that its data changed.
+
+    def dumps(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=1)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            problem = f"has no {MANIFEST}" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {problem}; give a folder that `cpc prepare` finished.")
+        try:
+            fields = json.loads(path.read_bytes())
+            version = fields.pop("version")
+            if version == VERSION:
+                return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({error}); run `cpc prepare` again.") from error
+        raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade cpc.")

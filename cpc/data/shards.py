@@ -1,0 +1,59 @@
+"""Random access to prepared shards. Nothing read here is unpickled or run."""
+
+import io
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpc.data.manifest import INDEX, SPLITS, Manifest
+from cpc.errors import InputError
+
+Integers = NDArray[np.int64]
+
+
+class Shards:
+    """A prepared folder, checked against its manifest. An item is a row number of `index`."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.manifest = Manifest.read(self.folder)
+        index = (self.folder / INDEX).read_bytes()
+        if zlib.crc32(index) != self.manifest.index_crc32:
+            raise self._damaged(self.folder / INDEX, "does not match the manifest")
+        self.index: NDArray[Any] = np.load(io.BytesIO(index), allow_pickle=False)
+        self._paths = [self.folder / str(shard["name"]) for shard in self.manifest.shards]
+        counts = np.bincount(self.index["shard"], minlength=len(self._paths))
+        for path, shard, count in zip(self._paths, self.manifest.shards, counts, strict=True):
+            if not path.is_file():
+                raise self._damaged(path, "is missing")
+            if (size := path.stat().st_size) != shard["bytes"]:
+                raise self._damaged(path, f"has {size} bytes, not {shard['bytes']}")
+            if count != shard["samples"]:
+                raise self._damaged(path, f"has {count} samples, not {shard['samples']}")
+
+    def items(self, split: str) -> Integers:
+        return np.flatnonzero(self.index["split"] == SPLITS.index(split))
+
+    def name(self, item: int) -> str:
+        return str(json.loads(self.read(item, "json"))["name"])
+
+    def read(self, item: int, extension: str, *, start: int = 0, size: int | None = None) -> bytes:
+        """Up to `size` bytes of one member, from `start`, and never past that member's end."""
+        row = self.index[item]
+        left = max(0, int(row[f"{extension}_size"]) - start)
+        size = left if size is None else min(size, left)
+        path = self._paths[row["shard"]]
+        with path.open("rb") as file:
+            file.seek(int(row[f"{extension}_offset"]) + start)
+            content = file.read(size)
+        if len(content) < size:
+            raise self._damaged(path, "ends early")
+        return content
+
+    @staticmethod
+    def _damaged(path: Path, problem: str) -> InputError:
+        return InputError(f"{path} {problem}; copy it again, or run `cpc prepare` again.")

@@ -1,0 +1,18 @@
+"""Seeded splits of recordings."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpc.data.shards import Integers
+
+
+def hold_out(groups: Integers, *, share: float, seed: int) -> NDArray[np.bool_]:
+    """Mark about `share` of each group, but never a group's last member."""
+    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
+    in_order = groups[order]
+    has_fellow_before = np.append(False, in_order[1:] == in_order[:-1])
+    spare = order[has_fellow_before]
+    count = min(len(spare), max(1, round(share * len(groups))))
+    is_held = np.zeros(len(groups), dtype=bool)
+    is_held[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]] = True
+    return is_held

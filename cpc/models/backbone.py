@@ -1,0 +1,37 @@
+"""An encoder and its context network: all that probes and exporters see of a trained model."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from cpc.models.interfaces import AudioEncoder, Context, Encoder
+
+
+class Features(NamedTuple):
+    z: Tensor  # [B, *S, Dz]
+    c: Tensor  # [B, *S, Dc]
+
+
+class Backbone(nn.Module):
+    def __init__(self, encoder: Encoder, context: Context) -> None:
+        super().__init__()
+        self.encoder, self.context = encoder, context
+
+    def forward(self, inputs: Tensor) -> Features:
+        z = self.encoder(inputs)
+        c, _ = self.context(z)
+        return Features(z, c)
+
+
+def encode_in_chunks(
+    encoder: AudioEncoder, context: Context | None, audio: Tensor, *, frames: int
+) -> Iterator[Tensor]:
+    """Yield c, or z if there is no `context`, for `audio` [B, samples], `frames` at a time."""
+    padded, state = encoder.pad(audio), None
+    for first in range(0, audio.shape[1] // encoder.hop, frames):
+        start = first * encoder.hop
+        features = encoder.encode(padded[:, start : start + encoder.samples_seen(frames)])
+        if context is not None:
+            features, state = context(features, None, state)
+        yield features

@@ -1,0 +1,113 @@
+"""What an encoder and a context network must provide. Subclass these to plug in your own."""
+
+import inspect
+from abc import ABCMeta, abstractmethod
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cpc.errors import InputError, require_positive
+
+PADDING = -1  # The segment number of a position that holds no data.
+State = tuple[Tensor, ...]
+
+
+class _RemembersArguments(ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        part = super().__call__(*args, **kwargs)
+        signature = inspect.signature(part.__init__)
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()  # So that a later change of a default cannot alter a stored model.
+        part.arguments = {}
+        for name, value in call.arguments.items():
+            is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            part.arguments |= value if is_keywords else {name: value}
+        return part
+
+
+class Part(nn.Module, metaclass=_RemembersArguments):
+    """A module of output width `dim` that a checkpoint can rebuild from its `arguments`."""
+
+    arguments: dict[str, Any]
+
+    def __init__(self, *, dim: int) -> None:
+        super().__init__()
+        require_positive(dim=dim)
+        self.dim = dim
+
+
+class Encoder(Part):
+    """Maps inputs to latents z [B, *S, Dz]. No normalisation may span the batch or time."""
+
+    @abstractmethod
+    def forward(self, inputs: Tensor) -> Tensor: ...
+
+    def training_views(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The latents to predict and those that the context reads, which may be augmented."""
+        z = self(inputs)
+        return z, z
+
+    def segment(self, z: Tensor, lengths: Tensor) -> Tensor:
+        """Number the positions [B, *S] of `z`, given the true `lengths` [B] of the inputs."""
+        return z.new_zeros(z.shape[:-1], dtype=torch.int32)
+
+
+class AudioEncoder(Encoder):
+    """Turns n samples at 16 kHz into n // hop frames, each centred on its own hop.
+
+    The waveform is padded once, here, and subclasses pad nothing. A frame then depends on its
+    receptive field alone, so it is the same in a padded batch or in a chunk.
+    """
+
+    def __init__(self, *, dim: int, hop: int, receptive_field: int) -> None:
+        super().__init__(dim=dim)
+        self.hop, self.receptive_field = hop, receptive_field
+        self.left_padding = (receptive_field - hop) // 2
+        self.first_centre = (receptive_field - 1) / 2 - self.left_padding  # In samples.
+
+    @abstractmethod
+    def encode(self, padded: Tensor) -> Tensor:
+        """Map `padded` [B, (T - 1) * hop + receptive_field] to [B, T, Dz]."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        z, frames = self.encode(self.pad(inputs)), inputs.shape[1] // self.hop
+        if z.shape[1:] != (frames, self.dim):
+            raise InputError(
+                f"{type(self).__name__}.encode gave {list(z.shape[1:])} where its hop, receptive "
+                f"field and dim promise {[frames, self.dim]}; correct those, and pad nothing."
+            )
+        return z
+
+    def pad(self, audio: Tensor) -> Tensor:
+        """Extend `audio` [B, samples] with silence, to exactly what its frames see."""
+        if audio.ndim != 2 or audio.shape[1] < self.hop or not audio.is_floating_point():
+            raise InputError(
+                f"audio is {audio.dtype} {list(audio.shape)}; pass floats in -1 to 1, "
+                f"shaped [batch, samples], with at least {self.hop} samples."
+            )
+        samples = audio.shape[1]
+        seen = self.samples_seen(samples // self.hop)
+        return F.pad(audio, (self.left_padding, seen - self.left_padding - samples))
+
+    def samples_seen(self, frames: int) -> int:
+        return (frames - 1) * self.hop + self.receptive_field
+
+    def segment(self, z: Tensor, lengths: Tensor) -> Tensor:
+        is_real = torch.arange(z.shape[1], device=z.device) < (lengths // self.hop)[:, None]
+        return super().segment(z, lengths).where(is_real, PADDING)
+
+
+class Context(Part):
+    """Summarises latents causally along axis 1. Its constructor takes Dz as first argument."""
+
+    @abstractmethod
+    def forward(
+        self, z: Tensor, segment: Tensor | None = None, state: State | None = None
+    ) -> tuple[Tensor, State]:
+        """Map `z` [B, *S, Dz] to c [B, *S, Dc], and the state with which to go on.
+
+        Memory is cleared wherever `segment` [B, *S] changes. None means one sequence a row, which
+        also suits padding at the end, since a causal network cannot see it.
+        """

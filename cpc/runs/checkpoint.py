@@ -1,0 +1,123 @@
+"""Checkpoints that load alone, and run no code from the file. This module needs no Lightning."""
+
+import json
+import pkgutil
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from cpc import __version__, models
+from cpc.errors import InputError
+from cpc.models.interfaces import Part
+from cpc.runs.files import LAST_CHECKPOINT
+
+VERSION = 1
+KEY = "cpc"  # Our entry among Lightning's own.
+PartT = TypeVar("PartT", bound=Part)
+
+
+def describe(backbone: models.Backbone) -> dict[str, Any]:
+    """The plain data from which `Checkpoint` rebuilds `backbone`."""
+    return {
+        "version": VERSION,
+        "written_by": __version__,
+        "encoder": _describe(backbone.encoder),
+        "context": _describe(backbone.context),
+    }
+
+
+def is_bundled(part: Part) -> bool:
+    return getattr(models, type(part).__name__, None) is type(part)
+
+
+def _describe(part: Part) -> dict[str, Any]:
+    module = models.__name__ if is_bundled(part) else type(part).__module__
+    class_path = f"{module}.{type(part).__qualname__}"
+    try:
+        return {"class_path": class_path, "init_args": json.loads(json.dumps(part.arguments))}
+    except TypeError as error:
+        raise InputError(
+            f"{class_path} cannot be stored ({error}); give its constructor only numbers, "
+            "strings, lists and dicts."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    content: dict[str, Any]
+
+    @classmethod
+    def read(cls, run_or_file: str | PathLike[str]) -> "Checkpoint":
+        path = Path(run_or_file)
+        path = path / LAST_CHECKPOINT if path.is_dir() else path
+        if not path.is_file():
+            raise InputError(f"{path} does not exist; give a run of `cpc fit`, or its checkpoint.")
+        with path.open("rb") as file:
+            try:
+                if zipfile.ZipFile(file).testzip():  # torch.load skips the archive's checksums.
+                    raise zipfile.BadZipFile
+                file.seek(0)
+                content = torch.load(file, map_location="cpu", weights_only=True)
+                version = content[KEY]["version"]
+            except Exception as error:
+                raise InputError(
+                    f"{path} is damaged, or is not a checkpoint of `cpc fit`; use another copy."
+                ) from error
+        if version != VERSION:
+            raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade cpc.")
+        return cls(path, content)
+
+    @property
+    def step(self) -> int:
+        return int(self.content["global_step"])
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return dict(self.content[KEY])
+
+    def backbone(self, *, trust: Sequence[str] = ()) -> models.Backbone:
+        """The trained network, frozen and in eval mode."""
+        backbone, prefix = self.untrained(trust=trust), "backbone."
+        weights = {
+            name.removeprefix(prefix): weight
+            for name, weight in self.content["state_dict"].items()
+            if name.startswith(prefix)
+        }
+        try:
+            backbone.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(f"{self.path} does not fit its network: {error}") from error
+        return backbone
+
+    def untrained(self, *, trust: Sequence[str] = (), seed: int = 0) -> models.Backbone:
+        """The same network with fresh random weights, frozen and in eval mode."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            encoder = self._build(self.about["encoder"], models.Encoder, trust)  # type: ignore[type-abstract]
+            context = self._build(self.about["context"], models.Context, trust)  # type: ignore[type-abstract]
+        return models.Backbone(encoder, context).eval().requires_grad_(False)
+
+    def _build(self, spec: dict[str, Any], base: type[PartT], trust: Sequence[str]) -> PartT:
+        module, _, name = spec["class_path"].rpartition(".")
+        trusted = [trust] if isinstance(trust, str) else trust
+        if module != models.__name__ and not any(f"{module}.".startswith(f"{t}.") for t in trusted):
+            raise InputError(
+                f"{self.path} needs code from {module}; if you trust that module, pass "
+                f"--trust {module}, or trust=[{module!r}] in Python."
+            )
+        try:
+            found = pkgutil.resolve_name(f"{module}:{name}")
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"{self.path} needs {module}.{name} ({error}); install it, or set PYTHONPATH."
+            ) from error
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise InputError(f"{self.path} names {module}.{name}, which is no {base.__name__}.")
+        part: PartT = found(**spec["init_args"])
+        return part

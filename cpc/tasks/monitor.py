@@ -1,0 +1,78 @@
+"""Training metrics, summed on the device so that only a logged step waits for it."""
+
+import time
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from cpc.contrast import Outcome
+from cpc.errors import DivergedError
+
+
+class Monitor(pl.Callback):
+    """Logs means since the last logged step, over all ranks, and stops a run that diverged."""
+
+    def __init__(self, steps_ahead: range) -> None:
+        self._steps_ahead = steps_ahead
+        self._totals: Tensor | None = None  # [3, K]: loss, hits and predictions
+
+    def add(self, outcome: Outcome, windows: int) -> None:
+        counts = outcome.step_predictions
+        sums = torch.stack([outcome.step_loss, outcome.step_accuracy, torch.ones_like(counts)])
+        self._totals = (
+            sums * counts if self._totals is None else self._totals.addcmul_(sums, counts)
+        )
+        self._windows += windows
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._restart(trainer)
+
+    def on_before_optimizer_step(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, optimizer: Optimizer
+    ) -> None:
+        self._learning_rate = optimizer.param_groups[0]["lr"]
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
+    ) -> None:
+        step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
+        is_due = step == trainer.max_steps or (every and step % every == 0)
+        if not is_due or step == self._logged_step or self._totals is None:
+            return
+        self._require_finite(trainer, pl_module)
+        totals = trainer.strategy.reduce(self._totals, reduce_op="sum").cpu()
+        loss, accuracy = totals[:2] / totals[2]
+        summary = {"loss": loss.nanmean().item(), "accuracy": accuracy.nanmean().item()}
+        seconds = time.perf_counter() - self._logged_time
+        metrics = summary | {
+            "learning_rate": self._learning_rate,
+            "windows_per_second": self._windows * trainer.world_size / seconds,
+        }
+        for name, values in ("loss", loss), ("accuracy", accuracy):
+            steps = zip(self._steps_ahead, values.tolist(), strict=True)
+            metrics |= {f"{name}/step_{ahead}": value for ahead, value in steps}
+        for logger in trainer.loggers:
+            logger.log_metrics(metrics, step)
+        pl_module.log_dict(summary, prog_bar=True, logger=False, batch_size=1)
+        self._restart(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._require_finite(trainer, pl_module)
+
+    def _require_finite(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        tensors = [*module.parameters(), *([] if self._totals is None else [self._totals])]
+        largest = torch.nn.utils.get_total_norm(tensors, 1)
+        if not trainer.strategy.reduce_boolean_decision(bool(largest.isfinite())):
+            raise DivergedError(
+                f"the loss or a weight was not finite by step {trainer.global_step}, so training "
+                "stopped, and any earlier checkpoint is kept; lower --model.learning_rate."
+            )
+
+    def _restart(self, trainer: pl.Trainer) -> None:
+        self._totals, self._windows = None, 0
+        self._logged_step, self._logged_time = trainer.global_step, time.perf_counter()

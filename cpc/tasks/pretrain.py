@@ -1,0 +1,210 @@
+"""CPC pretraining, for any modality."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.utilities import rank_zero_info
+from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from cpc.contrast import Loss, Negatives, Objective, Outcome
+from cpc.contrast.negatives import sequences_per_pool
+from cpc.data.batches import Batch
+from cpc.data.module import ShardDataModule
+from cpc.errors import InputError, require_positive
+from cpc.hardware import can_compile
+from cpc.models import Backbone, Context, Encoder
+from cpc.runs import checkpoint as checkpoints
+from cpc.tasks.cuda_graph import GraphedLoss
+from cpc.tasks.monitor import Monitor
+from cpc.tasks.schedule import scheduled
+
+WINDOWS_TO_EARN_COMPILATION = 400_000
+
+
+class Pretrain(pl.LightningModule):
+    """Trains an encoder and a context network to predict future latents.
+
+    Args:
+        encoder: Maps inputs to latents z.
+        context: Summarises latents into contexts c. It is given the encoder's width.
+        loss: The bound to maximise.
+        alpha: For i_alpha, the weight on the batch's mean against the learned baseline.
+        steps: How many positions ahead to predict.
+        skip: How many nearest positions to pass over first.
+        negatives: Where negatives come from.
+        num_negatives: Draw this many for each prediction. The default takes all.
+        pool_size: Sequences that share negatives. The default is one process's whole batch.
+        learning_rate: AdamW's peak rate.
+        weight_decay: AdamW's decay.
+        warmup_steps: Steps over which the rate rises from zero.
+        decay_share: The last part of the run, 0 to 1, over which the rate falls to zero.
+        compile: Use torch.compile. The default is yes on a GPU, for a run long enough to gain.
+        cuda_graph: Replay the step as a CUDA graph. The default is yes for bundled networks.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        context: Callable[[int], Context],
+        *,
+        loss: Loss = "infonce",
+        alpha: float = 0.5,
+        steps: int = 12,
+        skip: int = 0,
+        negatives: Negatives = "batch",
+        num_negatives: int | None = None,
+        pool_size: int | None = None,
+        learning_rate: float = 2e-4,
+        weight_decay: float = 0.0,
+        warmup_steps: int = 0,
+        decay_share: float = 0.0,
+        compile: bool | None = None,
+        cuda_graph: bool | None = None,
+    ) -> None:
+        super().__init__()
+        require_positive(learning_rate=learning_rate)
+        if min(weight_decay, warmup_steps) < 0 or not 0 <= decay_share <= 1:
+            raise InputError("keep weight_decay and warmup_steps from 0 up, decay_share in 0 to 1.")
+        self.backbone = Backbone(encoder, context(encoder.dim))
+        self.objective = Objective(
+            encoder.dim,
+            self.backbone.context.dim,
+            loss=loss,
+            alpha=alpha,
+            steps=steps,
+            skip=skip,
+            negatives=negatives,
+            num_negatives=num_negatives,
+            pool_size=pool_size,
+        )
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.warmup_steps, self.decay_share = warmup_steps, decay_share
+        self._compile, self._cuda_graph = compile, cuda_graph
+        self._description = checkpoints.describe(self.backbone)
+        self._monitor = Monitor(self.objective.steps)
+        self._step: Callable[..., tuple[Tensor, ...]] | None = None
+
+    @property
+    def data(self) -> ShardDataModule:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, ShardDataModule):
+            raise InputError(
+                "Pretrain needs its data as fit(..., datamodule=ShardDataModule(...))."
+            )
+        return data
+
+    def configure_callbacks(self) -> pl.Callback:
+        return self._monitor
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.max_steps < 1 or self.trainer.max_epochs not in (None, -1):
+            raise InputError("pretraining has no epochs; set --trainer.max_steps instead.")
+        if self.trainer.precision in ("16-true", "bf16-true"):
+            raise InputError("16-bit weights lose small updates; use precision bf16-mixed.")
+        objective = self.objective
+        pool = sequences_per_pool(objective.negatives, self.data.batch_size, objective.pool_size)
+        self.data.speaker_run = pool if objective.negatives.startswith("same_speaker") else 1
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        optimizer = torch.optim.AdamW(
+            self.parameters(),
+            self.learning_rate,
+            weight_decay=self.weight_decay,
+            fused=self.trainer.precision != "16-mixed",  # There it would hide unscaled gradients.
+        )
+        return scheduled(
+            optimizer,
+            steps=self.trainer.max_steps,
+            warmup_steps=self.warmup_steps,
+            decay_share=self.decay_share,
+        )
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Clip here: Lightning refuses to with a fused optimiser, even with no loss scaling."""
+        if gradient_clip_val and gradient_clip_algorithm == "value":
+            nn.utils.clip_grad_value_(self.parameters(), gradient_clip_val)
+        elif gradient_clip_val:
+            nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val, foreach=True)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        if self._step is None:
+            self._step = self._build_step(batch)
+        self._seed_randomness(batch.number)
+        outcome = Outcome(*self._step(batch.inputs, batch.lengths))
+        self._monitor.add(outcome, len(batch.inputs))
+        return outcome.loss
+
+    def on_train_end(self) -> None:
+        self._step = None  # A graph holds GPU memory, and is tied to this run's shapes.
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[checkpoints.KEY] = self._description
+
+    def _build_step(self, batch: Batch) -> Callable[..., tuple[Tensor, ...]]:
+        """Choose the fast path for this device and this length of run, and say what was chosen."""
+        trainer, on_gpu = self.trainer, self.device.type == "cuda"
+        # Another network may draw random numbers in Python, which a graph would freeze.
+        parts = self.backbone.encoder, self.backbone.context
+        is_safe = on_gpu and all(checkpoints.is_bundled(part) for part in parts)
+        windows = trainer.max_steps * trainer.accumulate_grad_batches * len(batch.inputs)
+        compiled = self._compile
+        if compiled is None:
+            compiled = is_safe and windows >= WINDOWS_TO_EARN_COMPILATION and can_compile()
+        # The graph's backward pass runs before float16's loss scaling could protect it.
+        graphed = is_safe if self._cuda_graph is None else on_gpu and self._cuda_graph
+        graphed &= trainer.precision != "16-mixed"
+        rank_zero_info(
+            f"{self._describe_batch(batch)}\nRunning on {self.device.type} x {trainer.world_size}, "
+            f"precision {trainer.precision}, {'compiled' if compiled else 'not compiled'}"
+            f"{', as a CUDA graph' if graphed else ''}"
+        )
+        step = TrainingStep(self.backbone, self.objective, compiled=compiled)
+        return GraphedLoss(step, batch.inputs, batch.lengths) if graphed else step
+
+    def _describe_batch(self, batch: Batch) -> str:
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            z = self.backbone.encoder(batch.inputs[:1])
+        real = torch.ones(len(batch.inputs), z[..., 0].numel(), dtype=torch.bool)
+        negatives = int(self.objective.candidates(real).num_negatives.max())
+        windows = len(real) * self.trainer.world_size * self.trainer.accumulate_grad_batches
+        weights = sum(weight.numel() for weight in self.parameters())
+        return (
+            f"{weights:,} weights, loss {self.objective.loss}; a step takes {windows} windows of "
+            f"{real.shape[1]} latents, with {negatives:,} negatives for each prediction"
+        )
+
+    def _seed_randomness(self, batch_number: int) -> None:
+        """Make augmentation and drawn negatives depend on the batch, and not on what ran before."""
+        entropy = np.random.SeedSequence([self.data.seed, batch_number, self.global_rank + 1])
+        seed = int(entropy.generate_state(1, np.uint64)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+class TrainingStep(nn.Module):
+    """Inputs to loss: all the arithmetic of a step, in fixed shapes and with no wait for the GPU."""
+
+    def __init__(self, backbone: Backbone, objective: Objective, *, compiled: bool) -> None:
+        super().__init__()
+        self.backbone, self.objective = backbone, objective
+        objective.compiled = compiled
+        views = type(backbone.encoder).training_views
+        self._views = torch.compile(views, dynamic=False) if compiled else views
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Outcome:
+        encoder = self.backbone.encoder
+        targets, sources = self._views(encoder, inputs)
+        c, _ = self.backbone.context(sources)
+        outcome: Outcome = self.objective(c, targets, encoder.segment(targets, lengths))
+        return outcome

@@ -1,0 +1,165 @@
+"""The probe protocol: fit on train, choose on dev, and only then read test."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from tempfile import TemporaryFile
+from typing import Any, Literal
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from tqdm import tqdm
+
+from cpc.data.shards import Shards
+from cpc.data.splits import hold_out
+from cpc.errors import InputError, require_positive
+from cpc.models import AudioEncoder, Backbone, Context, MFCCEncoder
+from cpc.runs.checkpoint import Checkpoint
+from cpc.runs.progress import StepProgressBar
+from cpc.tasks.probe.classifier import PENALTIES, Probe
+from cpc.tasks.probe.frames import Alignment, Labelling, Task, extract
+from cpc.tasks.probe.store import FeatureStore, Labelled
+from cpc.tasks.probe.supervised import Supervised, labelled_windows
+
+VERSION = 1
+DEV_SHARE = 0.1
+BATCH_FRAMES, MIN_STEPS, MIN_PASSES = 2048, 1500, 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """The choices that change a score. Results compare only where all of them agree."""
+
+    task: Task
+    features: Literal["c", "z"] = "c"
+    alignment: Alignment = "centre"
+    hidden: int | None = None
+    seed: int = 0
+
+
+def evaluate(
+    checkpoint: Checkpoint,
+    shards: Shards,
+    protocol: Protocol,
+    *,
+    supervised_steps: int | None = None,
+    trust: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
+    require_positive(hidden=protocol.hidden, supervised=supervised_steps)
+    bench = Bench(shards, protocol)
+    rows = {
+        "cpc": bench.probe_backbone("cpc", checkpoint.backbone(trust=trust)),
+        "random": bench.probe_backbone(
+            "random", checkpoint.untrained(trust=trust, seed=protocol.seed)
+        ),
+        "mfcc": bench.probe("mfcc", MFCCEncoder(), None),
+    }
+    if supervised_steps:
+        backbone = checkpoint.untrained(trust=trust, seed=protocol.seed)
+        bench.train_on_labels(backbone, supervised_steps)
+        rows["supervised"] = bench.probe_backbone("supervised", backbone) | {
+            "steps": supervised_steps
+        }
+    return {
+        "version": VERSION,
+        "accuracy": rows["cpc"]["accuracy"],
+        "dev_accuracy": rows["cpc"]["dev_accuracy"],
+        "baselines": {name: row["accuracy"] for name, row in rows.items() if name != "cpc"},
+        "protocol": {
+            **asdict(protocol),
+            "unit": "frame",
+            "classes": bench.labelling.classes,
+            "files": {split: len(items) for split, items in bench.splits.items()},
+            "data_crc32": shards.manifest.content_crc32,
+        },
+        "checkpoint": str(checkpoint.path),
+        "step": checkpoint.step,
+        "details": rows,
+    }
+
+
+class Bench:
+    """The splits and the procedure that a checkpoint and all its baselines share."""
+
+    def __init__(self, shards: Shards, protocol: Protocol) -> None:
+        self.protocol = protocol
+        self.labelling = Labelling(shards, protocol.task, protocol.alignment)
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        train, test = self.labelling.items("train"), self.labelling.items("test")
+        speakers = shards.index["group"]
+        is_dev = hold_out(speakers[train], share=DEV_SHARE, seed=protocol.seed)
+        self.splits = {"train": train[~is_dev], "dev": train[is_dev], "test": test}
+        if not len(test) or not is_dev.any():
+            raise InputError(
+                f"{shards.folder} has {len(train)} train and {len(test)} test files with "
+                f"{protocol.task} labels; a probe needs a test file, and two train files of one "
+                "speaker."
+            )
+        if protocol.task == "speaker" and (unseen := set(speakers[test]) - set(speakers[train])):
+            name = shards.manifest.classes["speaker"][min(unseen)]
+            raise InputError(
+                f"{shards.folder} has speaker {name} in test but not in train, so no probe can "
+                "name them; prepare it with lists that share their speakers."
+            )
+
+    def probe_backbone(self, name: str, backbone: Backbone) -> dict[str, Any]:
+        context = backbone.context if self.protocol.features == "c" else None
+        return self.probe(name, _audio_encoder(backbone), context)
+
+    def probe(self, name: str, encoder: AudioEncoder, context: Context | None) -> dict[str, Any]:
+        def features(split: str) -> Iterable[Labelled]:
+            items = self.splits[split]
+            pieces = extract(encoder, context, self.labelling, items, self.device)
+            label = f"{name}: {split} features"
+            return tqdm(pieces, label, len(items), leave=False, unit="file", disable=None)
+
+        for network in filter(None, (encoder, context)):
+            network.eval().to(self.device)
+        probe = self.fit(features("train"))
+        dev, _ = probe.accuracies(features("dev"))
+        best = dev.index(max(dev))
+        test, frames = probe.accuracies(features("test"))
+        return {
+            "accuracy": test[best],
+            "dev_accuracy": dev[best],
+            "penalty": PENALTIES[best],
+            "test_frames": frames,
+        }
+
+    def fit(self, pieces: Iterable[Labelled]) -> Probe:
+        with TemporaryFile() as file:
+            store = FeatureStore(file, pieces)
+            generator = torch.manual_seed(self.protocol.seed)
+            sample = next(store.buffers(generator)).features
+            probe = Probe(sample, self.labelling.classes, hidden=self.protocol.hidden)
+            steps = max(MIN_STEPS, MIN_PASSES * store.frames // BATCH_FRAMES)
+            self._train(probe, store.batches(BATCH_FRAMES, generator), steps)
+        return probe.to(self.device)
+
+    def train_on_labels(self, backbone: Backbone, steps: int) -> None:
+        items, seed = self.splits["train"], self.protocol.seed
+        torch.manual_seed(seed)
+        task = Supervised(backbone, self.labelling.classes, features=self.protocol.features)
+        windows = labelled_windows(self.labelling, items, _audio_encoder(backbone), seed=seed)
+        self._train(task, windows, steps)
+
+    def _train(self, task: pl.LightningModule, batches: Iterator[Any], steps: int) -> None:
+        trainer = pl.Trainer(
+            accelerator=self.device.type,
+            devices=1,
+            plugins=[LightningEnvironment()],  # One process, also inside a SLURM allocation.
+            max_steps=steps,
+            logger=False,
+            callbacks=[StepProgressBar(transient=True)],
+            enable_checkpointing=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(task, batches)
+
+
+def _audio_encoder(backbone: Backbone) -> AudioEncoder:
+    if not isinstance(backbone.encoder, AudioEncoder):
+        name = type(backbone.encoder).__name__
+        raise InputError(f"{name} states no frame times; derive it from cpc.models.AudioEncoder.")
+    return backbone.encoder

@@ -1,0 +1,18 @@
+"""Any folder of audio, in which the first folder level is the speaker."""
+
+from argparse import ArgumentParser, Namespace
+
+from cpc.data import corpus
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    corpus.add_arguments(parser)
+
+
+def run(options: Namespace) -> None:
+    corpus.prepare(options, speaker_of)
+
+
+def speaker_of(path: str) -> str:
+    folder, slash, _ = path.partition("/")
+    return folder if slash else "."

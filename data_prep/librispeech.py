@@ -1,0 +1,25 @@
+"""LibriSpeech, or any part of it, whose files are named SPEAKER-CHAPTER-UTTERANCE."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import PurePosixPath
+
+from cpc.data import corpus
+from cpc.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    corpus.add_arguments(parser)
+
+
+def run(options: Namespace) -> None:
+    corpus.prepare(options, speaker_of)
+
+
+def speaker_of(path: str) -> str:
+    match = re.fullmatch(r"(\d+)-\d+-\d+", PurePosixPath(path).stem)
+    if match is None:
+        raise InputError(
+            f"{path} is not named SPEAKER-CHAPTER-UTTERANCE; move it, or use `cpc prepare audio`."
+        )
+    return match[1]
