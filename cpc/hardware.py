@@ -15,7 +15,7 @@ def has_fast_bf16(device_type: str) -> bool:
     import torch
 
     if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     if device_type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -36,7 +36,7 @@ def can_compile() -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from unmapping each large tensor, whose pages the next step must fault in again."""
+    """Stop glibc from unmapping large tensors, whose pages the next step must fault in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4  # From malloc.h.
         libc = ctypes.CDLL(None)

@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 import pytorch_lightning as pl
 import torch
 import yaml
+from jsonargparse.typing import restricted_number_type
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
@@ -78,7 +79,7 @@ class FitCLI(LightningCLI):
         parser.add_argument("--run_dir", type=str, required=True, help="Where the run is kept.")
         parser.add_argument(
             "--seed_everything",
-            type=int,
+            type=restricted_number_type("Seed", int, [(">=", 0), ("<", 2**32)]),
             default=0,
             help="Seeds weights, batches and augmentation.",
         )

@@ -3,6 +3,7 @@
 The score matrix is never whole in memory: the backward pass computes each tile again.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import product
@@ -61,7 +62,7 @@ def _tiles(queries: Tensor, keys: Tensor, candidates: Candidates) -> Iterator[_T
 
 def _split(length: int, limit: int) -> list[slice]:
     """Cut `length` into the fewest slices within `limit`, as even as they can be."""
-    size = -(length // -(-(length // -limit)))
+    size = math.ceil(length / math.ceil(length / limit))
     return [slice(start, start + size) for start in range(0, length, size)]
 
 

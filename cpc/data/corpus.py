@@ -169,9 +169,10 @@ def _print_summary(shards: Shards) -> None:
     print(f"Wrote {shards.folder}")
     for split in SPLITS:
         rows = shards.index[shards.items(split)]
+        speakers = len(set(rows["group"]))
         hours = rows["length"].sum() / audio.SAMPLE_RATE / 3600
         print(
-            f"  {split}: {len(rows):,} files, {hours:.2f} hours, {len(set(rows['group']))} speakers, "
+            f"  {split}: {len(rows):,} files, {hours:.2f} hours, {speakers} speakers, "
             f"{np.count_nonzero(rows[f'{phones.PHONES}_size']):,} files with phone labels"
         )
     print(f"  left out: {len(shards.manifest.left_out):,} files")

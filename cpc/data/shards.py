@@ -49,7 +49,7 @@ class Shards:
         path = self._paths[row["shard"]]
         with path.open("rb") as file:
             file.seek(int(row[f"{extension}_offset"]) + start)
-            content = file.read(size)
+            content: bytes = file.read(size)
         if len(content) < size:
             raise self._damaged(path, "ends early")
         return content

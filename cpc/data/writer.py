@@ -72,7 +72,7 @@ class ShardWriter:
             (self._folder / (name + PARTIAL)).replace(self._folder / name)
 
     def _write_shard(self, name: str, samples: Iterator[Sample], shard_bytes: int) -> None:
-        rows = {}
+        rows: dict[str, tuple[int, ...]] = {}
         with self._create(name) as file, webdataset.TarWriter(file, encoder=False, mtime=0) as tar:
             for sample in samples:
                 # Keys are numbers, as WebDataset would merge names that are equal up to a dot.

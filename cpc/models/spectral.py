@@ -94,7 +94,7 @@ class LogMelEncoder(AudioEncoder):
         equaliser = (torch.randn(batch_size, 1, 4, 1, device=device) * ripples).sum(dim=2)
         centre, width = torch.rand(2, batch_size, 1, 1, device=device)
         kept = (band - centre * bands).abs() >= width * self.band_mask / 2
-        return (spectrogram + self.colouring * equaliser) * kept
+        return (spectrogram + self.colouring * equaliser).where(kept, 0)
 
 
 class MFCCEncoder(AudioEncoder):
@@ -102,7 +102,7 @@ class MFCCEncoder(AudioEncoder):
 
     cosines: Tensor
 
-    def __init__(self, *, coefficients: int = 13, bands: int = 40) -> None:
+    def __init__(self, *, coefficients: int = 40, bands: int = 40) -> None:
         super().__init__(dim=3 * coefficients, hop=HOP, receptive_field=WINDOW + 8 * HOP)
         self.log_mel = _LogMel(bands)
         self.register_buffer("cosines", AF.create_dct(coefficients, bands, "ortho"))

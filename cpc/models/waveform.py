@@ -94,7 +94,7 @@ class _FirstLayer(_Layer):
             weight = torch.cat([weight * norm.weight[:, None], norm.bias[:, None]], dim=1)
         filler = -weight.shape[1] % 8  # Matrix units want a multiple of 8.
         taps, weight = F.pad(taps, (0, 1 + filler), value=1), F.pad(weight, (0, filler))
-        return F.linear(taps.flatten(0, 1), weight).relu_().unflatten(0, taps.shape[:2])
+        return F.linear(taps.flatten(0, 1), weight).relu_().view(*taps.shape[:2], -1)
 
 
 class _ResidualBlock(nn.Module):

@@ -169,7 +169,8 @@ class Pretrain(pl.LightningModule):
             f"{', as a CUDA graph' if graphed else ''}"
         )
         step = TrainingStep(self.backbone, self.objective, compiled=compiled)
-        return GraphedLoss(step, batch.inputs, batch.lengths) if graphed else step
+        # A method, since keeping the module itself would put every weight in checkpoints twice.
+        return GraphedLoss(step, batch.inputs, batch.lengths) if graphed else step.forward
 
     def _describe_batch(self, batch: Batch) -> str:
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
@@ -193,7 +194,7 @@ class Pretrain(pl.LightningModule):
 
 
 class TrainingStep(nn.Module):
-    """Inputs to loss: all the arithmetic of a step, in fixed shapes and with no wait for the GPU."""
+    """Inputs to loss, in fixed shapes and with no wait for the GPU."""
 
     def __init__(self, backbone: Backbone, objective: Objective, *, compiled: bool) -> None:
         super().__init__()

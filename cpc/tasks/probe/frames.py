@@ -57,7 +57,7 @@ class Labelling:
         if self.alignment == "centre":
             times = phones.label_centres(len(labels)) - encoder.first_centre
         else:
-            times = np.arange(len(labels)) * float(phones.LABEL_HOP)
+            times = np.arange(len(labels), dtype=np.float64) * phones.LABEL_HOP
         frames = np.rint((times - start) / encoder.hop).astype(np.int64)
         return np.minimum(frames, count - 1), labels
 

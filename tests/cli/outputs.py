@@ -1,0 +1,33 @@
+"""Reads back what a run wrote."""
+
+import csv
+import struct
+
+from cpc.runs.checkpoint import Checkpoint
+
+
+def metrics(run_dir):
+    with (run_dir / "metrics.csv").open() as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+
+
+def weights(run_dir):
+    return Checkpoint.read(run_dir).content["state_dict"]
+
+
+def wandb_history(path):
+    """The logged rows of an offline run file: a header, then records in 32 KiB blocks."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, position, pending, rows = path.read_bytes(), 7, b"", []
+    while position + 7 <= len(data):
+        if (room := -position % 2**15) and room < 7:
+            position += room
+            continue
+        size, kind = struct.unpack_from("<HB", data, position + 4)
+        pending += data[position + 7 : position + 7 + size]
+        position += 7 + size
+        if kind in (1, 4):  # A whole record, or the last fragment of one.
+            items, pending = Record.FromString(pending).history.item, b""
+            rows.append({item.key or item.nested_key[0]: float(item.value_json) for item in items})
+    return [row for row in rows if row]

@@ -1,0 +1,144 @@
+import os
+import subprocess
+import sys
+from typing import get_args
+
+import pytest
+import torch
+import yaml
+
+from cpc.cli import main
+from cpc.cli.fit import FitCLI
+from cpc.contrast import Loss, Negatives
+from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.pretrain import TrainingStep
+from tests.cli.outputs import metrics, wandb_history, weights
+
+
+def test_a_run_writes_three_files_and_nothing_elsewhere(fit_arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(fit_arguments("a", "--trainer.max_steps", 5)) == 0
+    files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
+    assert files == {"a/config.yaml", "a/metrics.csv", "a/checkpoints/last.ckpt"}
+    rows = metrics(tmp_path / "a")
+    assert [row["step"] for row in rows] == [2, 4, 5] and Checkpoint.read("a").step == 5
+    for name in "loss", "accuracy":
+        steps = [rows[-1][f"{name}/step_{ahead}"] for ahead in (1, 2, 3)]
+        assert rows[-1][name] == pytest.approx(sum(steps) / 3, rel=1e-4)
+
+
+def test_the_saved_config_repeats_the_run_and_another_seed_does_not(run, tmp_path):
+    command = ["fit", "--config", str(run / "config.yaml"), "--run_dir"]
+    assert main([*command, str(tmp_path / "same")]) == 0
+    assert main([*command, str(tmp_path / "other"), "--seed_everything", "1"]) == 0
+    torch.testing.assert_close(weights(tmp_path / "same"), weights(run), rtol=0, atol=0)
+    assert not torch.equal(
+        *(weights(each)["objective.heads"] for each in (run, tmp_path / "other"))
+    )
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.parametrize("loss", get_args(Loss))
+def test_every_loss_learns_from_the_default_start(fit_arguments, tmp_path, loss, precision):
+    options = ["--model.loss", loss, "--trainer.precision", precision, "--trainer.max_steps", 60]
+    assert main(fit_arguments(tmp_path, *options, "--trainer.log_every_n_steps", 20)) == 0
+    assert metrics(tmp_path)[-1]["loss"] < -0.3  # An untrained critic scores 0 or above.
+    assert any("baseline" in name for name in weights(tmp_path)) == (loss == "i_alpha")
+
+
+@pytest.mark.parametrize("negatives", get_args(Negatives))
+def test_same_speaker_modes_get_batches_of_one_speaker(fit_arguments, tmp_path, negatives):
+    cli = FitCLI(fit_arguments(tmp_path, "--model.negatives", negatives)[1:])
+    cli.fit()
+    batches, speakers = cli.datamodule.batches(), cli.datamodule.shards.index["group"]
+    most = max(len(set(speakers[batches.windows(number)[0]])) for number in range(20))
+    assert (most == 1) == negatives.startswith("same_speaker")
+
+
+def test_an_option_beats_the_recipe_wherever_it_stands(fit_arguments, tmp_path):
+    assert main(["fit", "--model.steps", "2", *fit_arguments(tmp_path)[1:]]) == 0
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"]["steps"] == 2
+
+
+def test_the_paper_recipe_has_the_papers_sizes(shards, tmp_path):
+    cli = FitCLI(["--config=speech-paper", f"--data.path={shards}", f"--run_dir={tmp_path}"])
+    encoder, context = cli.model.backbone.encoder, cli.model.backbone.context
+    convolutions = 512 * 10 + 512 * 512 * (8 + 4 + 4 + 4)
+    assert sum(each.numel() for each in encoder.parameters()) == convolutions + 5 * 3 * 512
+    assert sum(each.numel() for each in context.parameters()) == 3 * 256 * (512 + 256 + 2)
+    assert (encoder.hop, encoder.receptive_field) == (160, 465)
+    assert cli.model.objective.heads.shape == (12, 256, 512)
+    candidates = cli.model.objective.candidates(torch.ones(8, 128, dtype=torch.bool))
+    assert (candidates.num_negatives == 1023).all()
+    assert (cli.datamodule.batch_size, cli.datamodule.decoder.window) == (8, 20480)
+    assert (cli.model.learning_rate, cli.trainer.max_steps) == (2e-4, 300_000)
+
+
+@pytest.mark.parametrize("recipe", ["speech-paper", "speech-small", "speech-fast"])
+def test_every_recipe_is_listed_and_runs(recipe, shards, tmp_path, capsys):
+    assert main(["recipes"]) == 0 and recipe in capsys.readouterr().out
+    options = [f"--data.path={shards}", f"--run_dir={tmp_path}", "--trainer.devices=1"]
+    assert main(["fit", "--config", recipe, *options, "--trainer.max_steps=1"]) == 0
+    assert weights(tmp_path)["objective.heads"].any()
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
+    fit_arguments, tmp_path, refusal, monkeypatch
+):
+    forward, factors = TrainingStep.forward, iter([1, 1, 1, 1, torch.nan, 1])
+    monkeypatch.setattr(TrainingStep, "forward", lambda s, x, n: forward(s, x * next(factors), n))
+    options = ["--checkpoint_every", 1, "--trainer.log_every_n_steps", 100]
+    assert "not finite by step 5" in refusal(*fit_arguments(tmp_path, *options))
+    assert Checkpoint.read(tmp_path).step == 4
+    assert all(each.isfinite().all() for each in weights(tmp_path).values())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model.los", "nwj"], "did you mean --model.loss?"),
+        (["--model.loss", "nce"], "infonce"),
+        (["--model.alpha", "2"], "alpha=2"),
+        (["--model.steps", "30"], "cannot predict 30 ahead"),
+        (["--model.encoder", "nowhere.Encoder"], "nowhere"),
+        (["--model.context.dim", "0"], "dim=0"),
+        (["--data.path", "nowhere"], "nowhere does not exist"),
+        (["--data.batch_size", "4000"], "lower --data.batch_size"),
+        (["--config", "speech-fats"], "speech-fast"),
+        (["--trainer.max_epochs", "3"], "max_steps"),
+        (["--trainer.accelerator", "abacus"], "abacus"),
+        (["--seed_everything", "-1"], "-1"),
+    ],
+)
+def test_bad_settings_get_one_line(fit_arguments, tmp_path, refusal, options, message):
+    assert message in refusal(*fit_arguments(tmp_path, *options))
+
+
+def test_a_users_own_config_file_is_never_overwritten(fit_arguments, tmp_path, refusal):
+    (tmp_path / "config.yaml").write_text("mine")
+    assert "choose a new --run_dir" in refusal(*fit_arguments(tmp_path))
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_wandb_gets_the_rows_of_the_csv(fit_arguments, tmp_path):
+    command = [sys.executable, "-m", "cpc", *fit_arguments(tmp_path / "a", "--wandb", "trial")]
+    subprocess.run(command, check=True, env=os.environ | {"HOME": str(tmp_path)})
+    (log,) = (tmp_path / "a").glob("wandb/offline-run-*/*.wandb")
+    for got, want in zip(wandb_history(log), metrics(tmp_path / "a"), strict=True):
+        assert got["trainer/global_step"] == want.pop("step")
+        assert {name: got[name] for name in want} == pytest.approx(want, rel=1e-5)
+
+
+def test_two_ranks_equal_one_of_twice_the_batch(fit_arguments, tmp_path):
+    plain = ["--model.encoder.band_mask", 0, "--model.encoder.colouring", 0]
+    assert main(fit_arguments(tmp_path / "one", *plain, "--data.batch_size", 8)) == 0
+    two = fit_arguments(tmp_path / "two", *plain, "--trainer.devices", 2)
+    loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run(
+        [sys.executable, "-m", "cpc", *two], check=True, env=os.environ | loopback, timeout=200
+    )
+    torch.testing.assert_close(
+        weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0
+    )
+    for got, want in zip(metrics(tmp_path / "two"), metrics(tmp_path / "one"), strict=True):
+        assert got["loss"] == pytest.approx(want["loss"], abs=1e-5)

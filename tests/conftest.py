@@ -1,0 +1,85 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from cpc.cli import main
+from cpc.data.synthetic import write_corpus
+
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+TINY = """
+model:
+  encoder: {init_args: {hidden: 32, dim: 16, band_mask: 4, colouring: 0.05}}
+  context: {init_args: {dim: 32}}
+  steps: 3
+  warmup_steps: 2
+data:
+  decoder: {init_args: {window: 4800}}
+  batch_size: 4
+trainer: {max_steps: 6, log_every_n_steps: 2, accelerator: cpu, precision: 32-true}
+"""
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    """Three synthetic speakers, with phone labels."""
+    root = tmp_path_factory.mktemp("corpus")
+    alignments = write_corpus(root / "audio", speakers=3, utterances=8, seconds=2)
+    arguments = [root / "audio", root / "shards", "--alignments", alignments]
+    assert main(["prepare", "audio", *map(str, arguments)]) == 0
+    return root / "shards"
+
+
+@pytest.fixture(scope="session")
+def fit_arguments(shards, tmp_path_factory):
+    """The command line of a run that takes a fraction of a second."""
+    overlay = tmp_path_factory.mktemp("config") / "tiny.yaml"
+    overlay.write_text(TINY)
+
+    def arguments(run_dir, *options):
+        recipe = ["--config", "speech-fast", "--config", overlay]
+        return list(
+            map(str, ["fit", *recipe, "--data.path", shards, "--run_dir", run_dir, *options])
+        )
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def run(fit_arguments, tmp_path_factory):
+    """A finished run. Tests only read it."""
+    folder = tmp_path_factory.mktemp("run")
+    assert main(fit_arguments(folder)) == 0
+    return folder
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must fail with a single line, and returns that line."""
+
+    def refused(*arguments):
+        capsys.readouterr()
+        assert main([str(each) for each in arguments]) == 1
+        *progress, line = capsys.readouterr().err.splitlines()
+        assert line.startswith("cpc: error: ")
+        assert not any("Traceback" in each or "usage" in each for each in progress)
+        return line
+
+    return refused
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "CPC_TEST_DATA" not in os.environ:
+        pytest.skip("CPC_TEST_DATA is not set")
+    return Path(os.environ["CPC_TEST_DATA"])

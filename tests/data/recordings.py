@@ -1,0 +1,30 @@
+"""Small corpora for the data tests."""
+
+import numpy as np
+import soundfile
+
+from cpc.cli import main
+from cpc.data import audio
+from cpc.data.shards import Shards
+
+
+def write(path, samples, rate=16000, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+
+
+def tone(samples, rate=16000):
+    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(samples) / rate)
+
+
+def prepare(root, *options, kind="audio"):
+    assert main(["prepare", kind, *map(str, [root / "audio", root / "shards", *options])]) == 0
+    return Shards(root / "shards")
+
+
+def waveforms(shards):
+    """Each recording by name."""
+    return {
+        shards.name(item): audio.read_windows(shards, np.array([item]), np.array([0]), length)[0]
+        for item, length in enumerate(shards.index["length"])
+    }

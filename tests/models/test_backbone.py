@@ -1,0 +1,94 @@
+"""Properties that every encoder must have with every context."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from cpc import models
+from cpc.errors import InputError
+from cpc.models.backbone import encode_in_chunks
+
+ENCODERS = {
+    "waveform": partial(models.WaveformEncoder, channels=[8] * 5),
+    "residual": partial(models.WaveformEncoder, channels=[8] * 5, residual_blocks=1),
+    "log-mel": partial(models.LogMelEncoder, dim=8, hidden=8, band_mask=12, colouring=0.3),
+    "mfcc": models.MFCCEncoder,
+}
+
+
+@pytest.fixture(params=ENCODERS)
+def encoder(request):
+    encoder = ENCODERS[request.param]().double()
+    for weight in encoder.parameters():  # Residual blocks start as the identity.
+        weight.data += 0.3 * torch.randn_like(weight)
+    return encoder
+
+
+@pytest.fixture(params=[models.GRUContext, models.LSTMContext])
+def backbone(request, encoder):
+    return models.Backbone(encoder, request.param(encoder.dim, dim=8, layers=2).double())
+
+
+def noise(*shape):
+    return 0.05 * torch.randn(shape, dtype=torch.float64)
+
+
+def test_a_frame_sees_exactly_its_stated_receptive_field(encoder):
+    audio = noise(1, 8000).requires_grad_()
+    z = encoder(audio)
+    assert z.shape == (1, 50, encoder.dim)
+    seen = torch.autograd.grad((z[0, 25] * torch.randn(encoder.dim)).sum(), audio)[0][0].nonzero()
+    centre, reach = 25 * encoder.hop + encoder.first_centre, (encoder.receptive_field - 1) / 2
+    assert 0 <= seen.min() - (centre - reach) <= 1  # A Hann window's first weight is zero.
+    assert seen.max() == centre + reach
+
+
+def test_neither_the_future_nor_a_batch_mate_reaches_the_context_in_training(backbone):
+    def contexts(audio):
+        torch.manual_seed(1)
+        return backbone.context(backbone.encoder.training_views(audio)[1])[0]
+
+    audio, encoder = noise(2, 4800), backbone.train().encoder
+    unseen = encoder.samples_seen(10) - encoder.left_padding
+    changed = audio.clone()
+    changed[1], changed[0, unseen:] = noise(4800), 10 * noise(4800 - unseen)
+    before, after = contexts(audio), contexts(changed)
+    torch.testing.assert_close(after[0, :10], before[0, :10], rtol=0, atol=1e-12)
+    assert not torch.allclose(after[0, 10], before[0, 10], rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("samples", [160, 464, 1599, 1600])
+def test_alone_padded_and_chunked_give_the_same_features(backbone, samples):
+    clip, batch = noise(1, samples), noise(3, 2400)
+    batch[1, :samples], batch[1, samples:] = clip, 0
+    alone, frames = backbone(clip), samples // 160
+    torch.testing.assert_close([each[1:2, :frames] for each in backbone(batch)], list(alone))
+    chunks = encode_in_chunks(backbone.encoder, backbone.context, clip, frames=3)
+    torch.testing.assert_close(torch.cat(list(chunks), dim=1), alone.c)
+
+
+def test_silence_gives_finite_features_and_gradients(backbone):
+    c = backbone(torch.zeros(1, 1600, dtype=torch.float64)).c
+    c.sum().backward()
+    assert c.isfinite().all() and all(each.grad.isfinite().all() for each in backbone.parameters())
+
+
+def test_only_the_context_side_is_augmented():
+    encoder, audio = ENCODERS["log-mel"](), torch.randn(2, 1600)
+    targets, sources = encoder.training_views(audio)
+    torch.testing.assert_close(targets, encoder(audio))
+    assert not torch.allclose(sources, targets, atol=1e-3)
+
+
+def test_frames_past_a_clips_end_are_padding(encoder):
+    segment = encoder.segment(torch.zeros(2, 3, 1), torch.tensor([480, 479]))
+    assert segment.tolist() == [[0, 0, 0], [0, 0, models.PADDING]]
+
+
+@pytest.mark.parametrize(
+    "audio", [torch.zeros(1600), torch.zeros(1, 100), torch.zeros(1, 1600, dtype=torch.int16)]
+)
+def test_audio_of_the_wrong_form_is_refused(audio):
+    with pytest.raises(InputError, match="pass floats"):
+        models.LogMelEncoder()(audio)

@@ -1,0 +1,111 @@
+"""The GPU path against float64 on the CPU. These skip where there is no GPU."""
+
+import json
+import os
+import subprocess
+import sys
+from copy import deepcopy
+from typing import get_args
+
+import pytest
+import torch
+
+import cpc
+from cpc import models
+from cpc.cli import main
+from cpc.contrast import Loss, Objective, scoring
+from cpc.tasks.cuda_graph import GraphedLoss
+from cpc.tasks.pretrain import TrainingStep
+from tests.cli.outputs import metrics, weights
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = ["--trainer.accelerator", "gpu", "--trainer.devices", 1]
+
+
+def training_step(context=models.GRUContext, compiled=False, **options):
+    backbone = models.Backbone(models.WaveformEncoder(channels=[64] * 5), context(64, dim=32))
+    objective = Objective(64, 32, steps=3, **options)
+    torch.nn.init.normal_(objective.heads, std=0.1)
+    return TrainingStep(backbone, objective, compiled=compiled)
+
+
+def batch(device="cuda"):
+    lengths = torch.tensor([4800, 4800, 2000, 4800], device=device)
+    return 0.05 * torch.randn(4, 4800, device=device), lengths
+
+
+def gradient(loss, module):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(module.parameters()))])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("loss", get_args(Loss))
+def test_the_bfloat16_graph_is_close_to_float64(loss, compiled, monkeypatch):
+    monkeypatch.setattr(scoring, "GPU_TILE", 60 * 120)
+    context = models.LSTMContext if loss == "nwj" else models.GRUContext
+    step, (audio, lengths) = training_step(context, compiled, loss=loss), batch("cpu")
+    exact = TrainingStep(deepcopy(step.backbone), deepcopy(step.objective), compiled=False).double()
+    want = exact(audio.double(), lengths).loss
+    with torch.autocast("cuda", torch.bfloat16):
+        got = GraphedLoss(step.cuda(), *batch())(audio.cuda(), lengths.cuda())[0]
+    assert got.item() == pytest.approx(want.item(), abs=0.02)
+    similarity = torch.cosine_similarity(gradient(got, step).cpu(), gradient(want, exact), dim=0)
+    assert similarity > 0.98  # Rounding flips a few ReLUs.
+
+
+def test_the_graph_follows_inputs_weights_and_seed_and_never_waits():
+    step = training_step(num_negatives=9).cuda()
+    graphed = GraphedLoss(step, *batch())
+    for seed in range(3):
+        inputs, results = batch(), []
+        step.objective.heads.data = 1.5 * step.objective.heads.data
+        for function in step, graphed:
+            torch.manual_seed(seed)
+            torch.cuda.set_sync_debug_mode("error")
+            loss = function(*inputs)[0]
+            results.append((loss, gradient(0.5 * loss, step)))
+            torch.cuda.set_sync_debug_mode("default")
+        torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+def test_fit_gives_the_same_run_with_and_without_the_graph(fit_arguments, tmp_path):
+    for graph in "true", "false":
+        options = ["--model.cuda_graph", graph, "--trainer.accumulate_grad_batches", 2]
+        assert main(fit_arguments(tmp_path / graph, *ON_GPU, *options)) == 0
+    torch.testing.assert_close(
+        weights(tmp_path / "true"), weights(tmp_path / "false"), atol=2e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_a_gpu_run_learns_resumes_and_loads_on_the_cpu(fit_arguments, tmp_path, precision):
+    for steps in 30, 60:
+        options = ["--trainer.precision", precision, "--trainer.max_steps", steps]
+        assert (
+            main(fit_arguments(tmp_path, *ON_GPU, *options, "--trainer.log_every_n_steps", 15)) == 0
+        )
+    assert metrics(tmp_path)[-1]["loss"] < -0.3
+    model, audio = cpc.load(tmp_path), 0.05 * torch.randn(2, 16000)
+    want = model(audio).c
+    torch.testing.assert_close(model.cuda()(audio.cuda()).c.cpu(), want, atol=5e-3, rtol=0)
+
+
+def test_the_graph_works_under_ddp(fit_arguments, tmp_path):
+    assert main(fit_arguments(tmp_path / "plain", *ON_GPU, "--model.cuda_graph", "false")) == 0
+    arguments = fit_arguments(tmp_path / "ddp", *ON_GPU, "--trainer.strategy", "ddp")
+    loopback = {"MASTER_ADDR": "127.0.0.1", "NCCL_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, "-m", "cpc", *arguments]
+    subprocess.run(command, check=True, env=os.environ | loopback, timeout=200)
+    torch.testing.assert_close(
+        weights(tmp_path / "ddp"), weights(tmp_path / "plain"), atol=2e-4, rtol=0
+    )
+
+
+def test_a_probe_on_the_gpu_agrees_with_the_cpu(run, shards, tmp_path, monkeypatch):
+    command = ["probe", str(run), "--data", str(shards), "--task", "phone", "--out"]
+    assert main([*command, str(tmp_path / "gpu")]) == 0
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert main([*command, str(tmp_path / "cpu")]) == 0
+    gpu, cpu = (json.loads((tmp_path / name).read_text()) for name in ("gpu", "cpu"))
+    assert gpu["accuracy"] == pytest.approx(cpu["accuracy"], abs=0.01)
+    assert gpu["baselines"] == pytest.approx(cpu["baselines"], abs=0.01)

@@ -1,0 +1,170 @@
+import json
+from tempfile import TemporaryFile
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import cpc
+from cpc import models
+from cpc.cli import main
+from cpc.data import phones
+from cpc.data.shards import Shards
+from cpc.tasks.probe import Protocol, evaluation, store
+from cpc.tasks.probe.classifier import PENALTIES
+from cpc.tasks.probe.frames import Labelling, extract
+from cpc.tasks.probe.store import FeatureStore, Labelled
+from cpc.tasks.probe.supervised import labelled_windows
+from tests.data.recordings import prepare, tone, waveforms, write
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(evaluation, "MIN_STEPS", 100)
+
+
+class Peak(models.AudioEncoder):
+    """The loudest sample within half a hop of the frame's centre."""
+
+    def __init__(self, receptive_field):
+        super().__init__(dim=1, hop=160, receptive_field=receptive_field)
+
+    def encode(self, padded):
+        middle = padded.unfold(1, self.receptive_field, 160)[..., self.left_padding :][..., :160]
+        return middle.amax(dim=2, keepdim=True)
+
+
+@pytest.fixture
+def clicks(tmp_path):
+    """A recording with a click at the centre of each label of class 1."""
+    labels = (np.random.default_rng(0).random(phones.label_count(200_000)) < 0.3).astype(int)
+    audio = np.zeros(200_000)
+    audio[160 * np.flatnonzero(labels) + 200] = 0.5
+    write(tmp_path / "audio/a.wav", audio)
+    (tmp_path / "labels").write_text(" ".join(["a", *map(str, labels)]))
+    return prepare(tmp_path, "--alignments", tmp_path / "labels")
+
+
+@pytest.mark.parametrize("receptive_field", [160, 400, 465, 720])
+def test_labels_meet_the_frames_at_their_time(clicks, receptive_field):
+    items, encoder = clicks.items("train"), Peak(receptive_field)
+    ((features, labels),) = extract(encoder, None, Labelling(clicks, "phone"), items, CPU)
+    assert torch.equal(features[:, 0] * 2, labels.float())
+    ((features, labels),) = extract(encoder, None, Labelling(clicks, "phone", "start"), items, CPU)
+    assert torch.equal(features[1:, 0] * 2, labels[:-1].float())
+
+
+def test_supervised_windows_are_aligned_too(clicks):
+    windows = labelled_windows(Labelling(clicks, "phone"), clicks.items("train"), Peak(465), seed=0)
+    audio, targets = next(windows)
+    assert (targets >= 0).float().mean() > 0.99
+    assert torch.equal(Peak(465)(audio)[..., 0][targets >= 0] * 2, targets[targets >= 0].float())
+
+
+def test_extraction_gives_each_file_its_own_features_in_any_order(run, tmp_path):
+    for number, samples in enumerate([500, 9000, 3000, 250_000]):
+        write(tmp_path / f"audio/{number}/a.wav", np.random.default_rng(0).normal(0, 0.1, samples))
+    shards, model = prepare(tmp_path), cpc.load(run)
+    audio, labelling = waveforms(shards), Labelling(shards, "speaker")
+    for items in np.array([0, 1, 2, 3]), np.array([2, 0]):
+        for features, labels in extract(model.encoder, model.context, labelling, items, CPU):
+            alone = model(torch.from_numpy(audio[f"{labels[0]}/a.wav"])[None]).c[0]
+            torch.testing.assert_close(features, alone, atol=1e-5, rtol=0)
+
+
+def test_the_store_serves_every_frame_once_in_bounded_pieces(monkeypatch):
+    monkeypatch.setattr(store, "BUFFER_FRAMES", 256)
+    labels = torch.arange(1001)
+    pieces = [Labelled(torch.stack([part, -part], dim=1), part) for part in labels.split(77)]
+    with TemporaryFile() as file:
+        buffers = list(FeatureStore(file, pieces).buffers(torch.Generator()))
+    assert max(len(each.labels) for each in buffers) <= 256
+    features, served = map(torch.cat, zip(*buffers, strict=True))
+    assert torch.equal(served.sort().values, labels) and not torch.equal(served, labels)
+    assert torch.equal(features, torch.stack([served, -served], dim=1).float())
+
+
+@pytest.mark.parametrize("scale", [1, 1e-4, 1e4])
+def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale):
+    labels = torch.randint(3, (6000,))
+    mixing = torch.logspace(0, -1.5, 12)[:, None] * torch.randn(12, 12)  # Badly conditioned.
+    features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
+    features = torch.cat([features, torch.ones(6000, 1)], dim=1)
+    bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
+    probe = bench.fit([Labelled(scale * features, labels)]).cpu()
+    for logits, penalty in zip(probe(scale * features)[0], PENALTIES, strict=True):
+        solver = LogisticRegression(C=1 / (penalty * 6000), tol=1e-9, max_iter=5000)
+        pipeline = make_pipeline(StandardScaler(), solver).fit(features.double(), labels)
+        want = torch.from_numpy(pipeline.predict_proba(features.double()))
+        assert (logits.softmax(dim=0).T - want).abs().mean() < 3e-3
+
+
+def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
+    features = torch.randn(4000, 2)
+    data = [Labelled(features, (features.prod(dim=1) > 0).long())]
+    linear, hidden = (
+        evaluation.Bench(Shards(shards), Protocol(task="speaker", hidden=units)).fit(data)
+        for units in (None, 32)
+    )
+    assert max(linear.accuracies(data)[0]) < 0.65 and max(hidden.accuracies(data)[0]) > 0.9
+
+
+def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypatch):
+    bench, reads = evaluation.Bench(Shards(shards), Protocol(task="phone")), []
+    assert sorted(np.concatenate(list(bench.splits.values()))) == list(range(24))
+    honest = bench.probe("mfcc", models.MFCCEncoder(), None)
+
+    def mislabel_test(encoder, context, labelling, items, device):
+        reads.append(next(name for name, split in bench.splits.items() if split is items))
+        for features, labels in extract(encoder, context, labelling, items, device):
+            yield Labelled(features, labels + (reads[-1] == "test"))
+
+    monkeypatch.setattr(evaluation, "extract", mislabel_test)
+    spoilt = bench.probe("mfcc", models.MFCCEncoder(), None)
+    assert reads == ["train", "dev", "test"]
+    assert spoilt.pop("accuracy") < honest.pop("accuracy") and spoilt == honest
+
+
+def test_probing_leaves_the_network_unchanged(run, shards, quick):
+    model = cpc.load(run)
+    evaluation.Bench(Shards(shards), Protocol(task="speaker")).probe_backbone("cpc", model)
+    assert not model.encoder.training and not model.context.training
+    torch.testing.assert_close(model.cpu().state_dict(), cpc.load(run).state_dict(), rtol=0, atol=0)
+
+
+def test_the_result_carries_baselines_and_protocol(run, shards, tmp_path, quick, capsys):
+    options = [
+        "--task",
+        "phone",
+        "--features",
+        "z",
+        "--supervised",
+        150,
+        "--out",
+        tmp_path / "r.json",
+    ]
+    assert main(list(map(str, ["probe", run, "--data", shards, *options]))) == 0
+    result = json.loads((tmp_path / "r.json").read_text())
+    assert set(result["baselines"]) == {"random", "mfcc", "supervised"}
+    assert result["baselines"]["supervised"] > result["baselines"]["random"]
+    assert 0 < result["accuracy"] <= 1 and 0 < result["dev_accuracy"] <= 1
+    assert {"task": "phone", "features": "z", "unit": "frame"}.items() <= result["protocol"].items()
+    assert len({row["test_frames"] for row in result["details"].values()}) == 1
+    assert f"{result['accuracy']:.1%}" in capsys.readouterr().out
+
+
+def test_a_task_that_the_shards_cannot_serve_is_refused(run, tmp_path, refusal):
+    for name in "a/1", "a/2", "b/3":
+        write(tmp_path / f"audio/{name}.wav", tone(2000))
+    (tmp_path / "train").write_text("1\n2")
+    (tmp_path / "test").write_text("3")
+    data = prepare(tmp_path, "--train_list", tmp_path / "train", "--test_list", tmp_path / "test")
+    command = ["probe", run, "--data", data.folder, "--task"]
+    assert "has no phone labels" in refusal(*command, "phone")
+    assert "speaker b in test but not in train" in refusal(*command, "speaker")
+    assert "does not exist" in refusal("probe", tmp_path / "gone", *command[2:], "phone")
