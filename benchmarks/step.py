@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--losses", nargs="+", default=["infonce", "nwj", "i_alpha"])
     options, extra = parser.parse_known_args()
     precisions = ["bf16"] if on_gpu else ["fp32", "bf16"] if has_fast_bf16("cpu") else ["fp32"]
-    interval = 50 if on_gpu else 4
+    interval = 100 if on_gpu else 10
     short = ["--trainer.log_every_n_steps", interval, "--trainer.max_steps", 6 * interval]
     if on_gpu:  # What the recipe's 300,000 steps choose there, though this short run would not.
         short += ["--model.compile", "true"]
@@ -32,7 +32,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         shards = synthetic_shards(Path(scratch))
         for batch in options.batches:
-            size = ["--batch", batch, "--repeats", 30 if on_gpu else 7]
+            size = ["--batch", batch, "--repeats", 30 if on_gpu else 11]
             plain, roofline = (
                 min(yardstick(kind, "--precision", each, *size) for each in precisions)
                 for kind in ("dense", "roofline")

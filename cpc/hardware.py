@@ -4,6 +4,9 @@ import ctypes
 import os
 import platform
 import shutil
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
 
 
 def usable_cores() -> int:
@@ -21,12 +24,14 @@ def has_fast_bf16(device_type: str) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def has_amx() -> bool:
+    import torch
+
+    return bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
 def can_compile() -> bool:
     """Whether Triton can build its launchers, for which it needs a C compiler and Python.h."""
-    import sysconfig
-    from importlib.util import find_spec
-    from pathlib import Path
-
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     return (
         find_spec("triton") is not None

@@ -12,7 +12,7 @@ model:
       dim: 384
   steps: 8
   negatives: batch
-  pool_size: 4 # A window's own frames teach phones; a few other windows teach speakers.
+  pool_size: 2 # A window's own frames teach phones; one other window teaches speakers.
   learning_rate: 0.004
   weight_decay: 0.2
   warmup_steps: 100
@@ -24,5 +24,5 @@ data:
       window: 20480
   batch_size: 8
 trainer:
-  max_steps: 6000
+  max_steps: 7000
   gradient_clip_val: 1.0

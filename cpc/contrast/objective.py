@@ -79,14 +79,17 @@ class Objective(nn.Module):
             segment = z.new_zeros(z.shape[:-1], dtype=torch.int32)
         real = segment != PADDING
         candidates = self.candidates(real.flatten(1))
-        counted = torch.stack([_has_past(segment, step) for step in self.steps]).flatten(1)
-        counted &= candidates.num_negatives.flatten() > 0
-        # Rows are indexed by their target, so the context of row n lies `shift` positions before.
-        shifts = [step * segment[0, 0].numel() for step in self.steps]
+        # A row is indexed by its target, so its context lies `shift` flat positions before. The
+        # farthest step comes first, since shifted views of one tensor can only run that way.
+        steps, width = self.steps[::-1], segment[0, 0].numel()
+        shifts = range(steps.start * width, steps.stop * width, -width)
+        counted = _has_past(segment, steps).flatten(1) & (candidates.num_negatives.flatten() > 0)
         c, z = (each.where(real[..., None], 0).flatten(0, -2) for each in (c, z))
 
         queries, keys = self._queries_and_keys(c, z, shifts, candidates)
-        log_baseline = None if self.baseline is None else _shift_each(self.baseline(c), shifts)
+        log_baseline = (
+            None if self.baseline is None else _shift_each(self.baseline(c).flip(1), shifts)
+        )
         with torch.autocast(z.device.type, enabled=False):
             scores = score(queries, keys, candidates, cap=self.cap, compiled=self.compiled)
             positive, log_negatives, best = (each.flatten(1).where(counted, 0) for each in scores)
@@ -96,7 +99,7 @@ class Objective(nn.Module):
             step_loss = -nats.where(counted, 0).sum(dim=1) / predictions.clamp(min=1)
             step_accuracy = (positive > best).sum(dim=1) / predictions.clamp(min=1)
             loss = step_loss.sum() / (predictions > 0).sum().clamp(min=1)
-        return Outcome(loss, step_loss.detach(), step_accuracy, predictions)
+        return Outcome(loss, step_loss.detach().flip(0), step_accuracy.flip(0), predictions.flip(0))
 
     def candidates(self, real: Tensor) -> Candidates:
         """The negatives of a batch in which `real` [B, S] marks what is not padding."""
@@ -105,17 +108,18 @@ class Objective(nn.Module):
         )
 
     def _queries_and_keys(
-        self, c: Tensor, z: Tensor, shifts: list[int], candidates: Candidates
+        self, c: Tensor, z: Tensor, shifts: range, candidates: Candidates
     ) -> tuple[Tensor, Tensor]:
         """Apply W_k to the wider side, so that scores are dot products of the narrower width."""
-        steps, context_dim, latent_dim = self.heads.shape
+        heads = self.heads.flip(0)
+        steps, context_dim, latent_dim = heads.shape
         if latent_dim <= context_dim:
-            predictions = F.linear(c, self.heads.mT.flatten(0, 1)).unflatten(1, (steps, -1))
+            predictions = F.linear(c, heads.mT.flatten(0, 1)).unflatten(1, (steps, -1))
             queries = _shift_each(predictions, shifts)
             keys = z.to(queries.dtype)[None]
         else:
-            keys = F.linear(z, self.heads.flatten(0, 1)).unflatten(1, (steps, -1)).transpose(0, 1)
-            queries = _shift_each(c.to(keys.dtype)[:, None].expand(-1, steps, -1), shifts)
+            keys = F.linear(z, heads.flatten(0, 1)).unflatten(1, (steps, -1)).transpose(0, 1)
+            queries = _shifted_views(c.to(keys.dtype), shifts)
         if candidates.columns is not None:
             keys = keys.index_select(1, candidates.columns.flatten())
         groups = len(candidates.row_ids)
@@ -139,19 +143,25 @@ def _baseline(context_dim: int, steps: int) -> nn.Module:
     return nn.Sequential(nn.Linear(context_dim, BASELINE_WIDTH), nn.ReLU(), output)
 
 
-def _has_past(segment: Tensor, step: int) -> Tensor:
-    """Mark the positions of `segment` [B, *S] that have their own sequence `step` earlier."""
-    length = segment.shape[1]
-    if step >= length:
+def _has_past(segment: Tensor, steps: range) -> Tensor:
+    """Mark, [K, B, *S], the positions that have their own sequence each of `steps` earlier."""
+    length, farthest = segment.shape[1], steps[0]
+    if farthest >= length:
         raise InputError(
-            f"cannot predict {step} ahead in {length} positions; lower steps or crop longer."
+            f"cannot predict {farthest} ahead in {length} positions; lower steps or crop longer."
         )
-    past = torch.cat([torch.full_like(segment[:, :step], PADDING), segment[:, :-step]], dim=1)
+    padded = torch.cat([torch.full_like(segment[:, :farthest], PADDING), segment], dim=1)
+    past = torch.stack([padded[:, farthest - step :][:, :length] for step in steps])
     return (past == segment) & (segment != PADDING)
 
 
-def _shift_each(values: Tensor, shifts: list[int]) -> Tensor:
-    """Turn `values` [N, K, ...] into [K, N, ...], each step moved later by its shift."""
-    return torch.stack(
-        [each.roll(shift, 0) for each, shift in zip(values.unbind(1), shifts, strict=True)]
-    )
+def _shifted_views(values: Tensor, shifts: range) -> Tensor:
+    """Turn `values` [N, D] into [K, N, D], moved later by each shift, with no copy for each."""
+    padded = F.pad(values, (0, 0, shifts[0], -shifts[-1]))
+    return padded.unfold(0, len(values), -shifts.step).mT
+
+
+def _shift_each(values: Tensor, shifts: range) -> Tensor:
+    """Turn `values` [N, K, ...] into [K, N, ...], each step moved later by its own shift."""
+    pairs = zip(values.unbind(1), shifts, strict=True)
+    return torch.stack([each.roll(shift, 0) for each, shift in pairs])

@@ -43,16 +43,18 @@ class _Tile(NamedTuple):
     excluded: Tensor  # [g, r, C]
 
 
-def _tiles(queries: Tensor, keys: Tensor, candidates: Candidates) -> Iterator[_Tile]:
+def _tiles(
+    queries: Tensor, keys: Tensor, candidates: Candidates, compiled: bool
+) -> Iterator[_Tile]:
     steps, groups, rows, _ = queries.shape
     room = max(1, (CPU_TILE if queries.is_cpu else GPU_TILE) // keys.shape[2])
     row_slices = _split(rows, room)
     group_slices = _split(groups, max(1, room // rows))
     step_slices = _split(steps, max(1, room // (rows * groups)))
     positives = torch.arange(rows, device=queries.device).expand(steps, groups, rows)
+    exclusions = _prepared(_exclusions, compiled)
     for group, row in product(group_slices, row_slices):
-        column_ids = candidates.column_ids[group, None]
-        excluded = (column_ids == candidates.row_ids[group, row, None]) | (column_ids == NEVER)
+        excluded = exclusions(candidates.row_ids[group, row], candidates.column_ids[group])
         for step in step_slices:
             key_steps = step if len(keys) > 1 else slice(None)
             yield _Tile(
@@ -66,14 +68,25 @@ def _split(length: int, limit: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, length, size)]
 
 
-def _negatives(raw: Tensor, excluded: Tensor, cap: float | None) -> Tensor:
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right. oneDNN would copy the transposed operands of a batch of one."""
+    if left.shape[:2] == (1, 1):
+        return (left[0, 0] @ right[0, 0])[None, None]
+    return left @ right
+
+
+def _exclusions(row_ids: Tensor, column_ids: Tensor) -> Tensor:
+    return (column_ids[:, None] == row_ids[..., None]) | (column_ids == NEVER)[:, None]
+
+
+def _capped(raw: Tensor, cap: float | None) -> Tensor:
     scores = raw.to(torch.promote_types(raw.dtype, torch.float32))
-    return (scores if cap is None else soft_cap(scores, cap)).masked_fill_(excluded, MASKED)
+    return scores if cap is None else soft_cap(scores, cap)
 
 
 def _statistics(raw: Tensor, excluded: Tensor, cap: float | None) -> tuple[Tensor, Tensor]:
     """The logsumexp and the maximum of each row's negatives. May overwrite `raw`."""
-    scores = _negatives(raw, excluded, cap)
+    scores = _capped(raw, cap).masked_fill_(excluded, MASKED)
     best = scores.amax(dim=-1)
     return scores.sub_(best[..., None]).exp_().sum(dim=-1).log_() + best, best
 
@@ -82,15 +95,18 @@ def _gradient(
     raw: Tensor, excluded: Tensor, cap: float | None, log_negatives: Tensor, upstream: Tensor
 ) -> Tensor:
     """The gradient that reaches `raw` through the logsumexp. May overwrite `raw`."""
-    scores = _negatives(raw, excluded, cap)
-    slope = None if cap is None else (1 - (scores / cap).square_()).clamp_min_(0)
-    gradient = scores.sub_(log_negatives[..., None]).exp_().mul_(upstream[..., None])
-    return (gradient if slope is None else gradient.mul_(slope)).to(raw.dtype)
+    scores = _capped(raw, cap)
+    squares = scores if cap is None else scores * scores
+    gradient = scores.sub_(log_negatives[..., None]).masked_fill_(excluded, MASKED).exp_()
+    if cap is not None:
+        gradient.addcmul_(gradient, squares, value=-1 / cap**2)  # The slope of the cap.
+    return gradient.mul_(upstream[..., None]).to(raw.dtype)
 
 
 @cache
-def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(function, fullgraph=True)
+def _prepared(function: Callable[..., Any], compiled: bool) -> Callable[..., Any]:
+    """Only the work within a tile is compiled, so compiling takes no longer for a large batch."""
+    return torch.compile(function, fullgraph=True) if compiled else function
 
 
 class _TiledScores(torch.autograd.Function):
@@ -103,13 +119,13 @@ class _TiledScores(torch.autograd.Function):
         cap: float | None,
         compiled: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        statistics = _compile(_statistics) if compiled else _statistics
+        statistics = _prepared(_statistics, compiled)
         wide = torch.promote_types(queries.dtype, torch.float32)
         positive, log_negatives, best = (
             queries.new_empty(queries.shape[:3], dtype=wide) for _ in range(3)
         )
-        for tile in _tiles(queries, keys, candidates):
-            raw = queries[tile.rows] @ keys[tile.keys].mT
+        for tile in _tiles(queries, keys, candidates, compiled):
+            raw = _product(queries[tile.rows], keys[tile.keys].contiguous().mT)
             positive[tile.rows] = raw.gather(-1, tile.positives)[..., 0]
             log_negatives[tile.rows], best[tile.rows] = statistics(raw, tile.excluded, cap)
         ctx.save_for_backward(queries, keys, log_negatives)
@@ -124,17 +140,17 @@ class _TiledScores(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, None, None, None]:
         queries, keys, log_negatives = ctx.saved_tensors
         candidates, cap, compiled = ctx.settings
-        gradient = _compile(_gradient) if compiled else _gradient
+        gradient = _prepared(_gradient, compiled)
         d_queries = queries.new_empty(queries.shape)
         d_keys = torch.zeros_like(keys, dtype=log_negatives.dtype)
         d_positive = d_positive.to(queries.dtype)[..., None]
-        for tile in _tiles(queries, keys, candidates):
-            rows, columns = queries[tile.rows], keys[tile.keys]
+        for tile in _tiles(queries, keys, candidates, compiled):
+            rows, columns = queries[tile.rows], keys[tile.keys].contiguous()
             upstream = d_log_negatives[tile.rows]
             d_raw = gradient(
-                rows @ columns.mT, tile.excluded, cap, log_negatives[tile.rows], upstream
+                _product(rows, columns.mT), tile.excluded, cap, log_negatives[tile.rows], upstream
             )
             d_raw.scatter_(-1, tile.positives, d_positive[tile.rows])
-            d_queries[tile.rows] = d_raw @ columns
-            d_keys[tile.keys].add_((d_raw.mT @ rows).sum_to_size(columns.shape))
+            d_queries[tile.rows] = _product(d_raw, columns)
+            d_keys[tile.keys].add_(_product(d_raw.mT, rows).sum_to_size(columns.shape))
         return d_queries, d_keys, None, None, None

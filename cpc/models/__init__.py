@@ -7,6 +7,7 @@ from cpc.models.backbone import Backbone, Features
 from cpc.models.interfaces import PADDING, AudioEncoder, Context, Encoder, State
 from cpc.models.recurrent import GRUContext, LSTMContext
 from cpc.models.spectral import LogMelEncoder, MFCCEncoder
+from cpc.models.transformer import TransformerContext
 from cpc.models.waveform import WaveformEncoder
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "LogMelEncoder",
     "MFCCEncoder",
     "State",
+    "TransformerContext",
     "WaveformEncoder",
 ]

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpc.errors import InputError, require_positive
+from cpc.hardware import has_amx
 
 
 class Convolution(nn.Module):
@@ -24,8 +25,9 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """`x` is [B, T, inputs], with T a multiple of the stride."""
-        # On a CPU, oneDNN's float32 weight gradient is several times slower than BLAS.
-        if x.is_cpu and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
+        # On a CPU, oneDNN's convolution wins only going forward, or with AMX behind it.
+        is_training_on_cpu = x.is_cpu and torch.is_grad_enabled()
+        if is_training_on_cpu and not (torch.is_autocast_enabled("cpu") and has_amx()):
             return self.as_products(x)
         return self.as_image(x)
 
@@ -35,9 +37,25 @@ class Convolution(nn.Module):
         return F.conv2d(image, weight, self.bias, stride=(1, self.stride))[:, :, 0].mT
 
     def as_products(self, x: Tensor) -> Tensor:
-        """Fold the stride into the channels, so that each remaining tap is a matrix product."""
+        """Fold the stride into the channels, which leaves a short filter with matrices as taps."""
         folded = x.reshape(len(x), -1, self.stride * x.shape[2])
         taps = self.weight.view(len(self.weight), -1, folded.shape[2]).unbind(1)
-        frames = folded.shape[1] - len(taps) + 1
-        parts = (F.linear(folded, tap)[:, lag : lag + frames] for lag, tap in enumerate(taps))
-        return sum(parts, self.bias)
+        if len(taps) == 2:
+            rows = _two_taps(folded.flatten(0, 1), *taps).unflatten(0, folded.shape[:2])[:, :-1]
+        else:
+            windows = folded.unfold(1, len(taps), 1).mT.flatten(2)
+            rows = F.linear(windows, self.weight.flatten(1))
+        return rows.add(self.bias.to(rows.dtype))
+
+
+def _two_taps(x: Tensor, now: Tensor, later: Tensor) -> Tensor:
+    """Row n is now @ x[n] + later @ x[n + 1], by Karatsuba's three products for every four.
+
+    The last row is meaningless.
+    """
+    pairs = F.pad(x, (0, 0, 0, 1)) if len(x) % 2 else x
+    even, odd = pairs.unflatten(0, (-1, 2)).unbind(1)
+    even_later, odd_now = F.linear(even, later), F.linear(odd, now)
+    all_four = F.linear(even + odd, now + later)
+    outputs = all_four - even_later - odd_now, odd_now + even_later.roll(-1, 0)
+    return torch.stack(outputs, dim=1).flatten(0, 1)[: len(x)]

@@ -111,3 +111,8 @@ class Context(Part):
         Memory is cleared wherever `segment` [B, *S] changes. None means one sequence a row, which
         also suits padding at the end, since a causal network cannot see it.
         """
+
+
+def continuations(segment: Tensor, previous: Tensor) -> Tensor:
+    """Mark where `segment` [B, T] stays as it was, given the number `previous` [B] before it."""
+    return segment == torch.cat([previous[:, None], segment[:, :-1]], dim=1)

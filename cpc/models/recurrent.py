@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cpc.errors import require_positive
-from cpc.models.interfaces import Context, State
+from cpc.models.interfaces import Context, State, continuations
 
 
 class _Recurrent(Context):
@@ -42,7 +42,7 @@ class _Recurrent(Context):
             c, memory = self._run(z, memory)
             return c, (previous, memory)
         # The fused kernels cannot reset, so run them between the positions where any row does.
-        continues = segment == torch.cat([previous[:, None], segment[:, :-1]], dim=1)
+        continues = continuations(segment, previous)
         resets = (~continues).any(dim=0).nonzero().flatten().tolist()
         pieces = []
         for start, stop in pairwise(sorted({0, *resets, z.shape[1]})):

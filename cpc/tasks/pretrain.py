@@ -23,7 +23,8 @@ from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
 from cpc.tasks.schedule import scheduled
 
-WINDOWS_TO_EARN_COMPILATION = 400_000
+# On an H100, compiling takes under a minute and saves about a minute for each 10^12 scores.
+SCORES_TO_EARN_COMPILATION = 10**12
 
 
 class Pretrain(pl.LightningModule):
@@ -156,15 +157,21 @@ class Pretrain(pl.LightningModule):
         # Another network may draw random numbers in Python, which a graph would freeze.
         parts = self.backbone.encoder, self.backbone.context
         is_safe = on_gpu and all(checkpoints.is_bundled(part) for part in parts)
-        windows = trainer.max_steps * trainer.accumulate_grad_batches * len(batch.inputs)
+        latents, negatives = self._batch_sizes(batch)
+        windows = len(batch.inputs) * trainer.accumulate_grad_batches
+        scores = windows * latents * len(self.objective.steps) * negatives * trainer.max_steps
         compiled = self._compile
         if compiled is None:
-            compiled = is_safe and windows >= WINDOWS_TO_EARN_COMPILATION and can_compile()
+            compiled = is_safe and scores >= SCORES_TO_EARN_COMPILATION and can_compile()
         # The graph's backward pass runs before float16's loss scaling could protect it.
         graphed = is_safe if self._cuda_graph is None else on_gpu and self._cuda_graph
         graphed &= trainer.precision != "16-mixed"
+        weights = sum(each.numel() for each in self.parameters())
         rank_zero_info(
-            f"{self._describe_batch(batch)}\nRunning on {self.device.type} x {trainer.world_size}, "
+            f"{weights:,} weights, loss {self.objective.loss}; "
+            f"a step takes {windows * trainer.world_size} windows of {latents} latents, "
+            f"with {negatives:,} negatives for each prediction\n"
+            f"Running on {self.device.type} x {trainer.world_size}, "
             f"precision {trainer.precision}, {'compiled' if compiled else 'not compiled'}"
             f"{', as a CUDA graph' if graphed else ''}"
         )
@@ -172,17 +179,12 @@ class Pretrain(pl.LightningModule):
         # A method, since keeping the module itself would put every weight in checkpoints twice.
         return GraphedLoss(step, batch.inputs, batch.lengths) if graphed else step.forward
 
-    def _describe_batch(self, batch: Batch) -> str:
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            z = self.backbone.encoder(batch.inputs[:1])
-        real = torch.ones(len(batch.inputs), z[..., 0].numel(), dtype=torch.bool)
-        negatives = int(self.objective.candidates(real).num_negatives.max())
-        windows = len(real) * self.trainer.world_size * self.trainer.accumulate_grad_batches
-        weights = sum(weight.numel() for weight in self.parameters())
-        return (
-            f"{weights:,} weights, loss {self.objective.loss}; a step takes {windows} windows of "
-            f"{real.shape[1]} latents, with {negatives:,} negatives for each prediction"
-        )
+    def _batch_sizes(self, batch: Batch) -> tuple[int, int]:
+        """The latents of a full window, and the negatives of each."""
+        with torch.no_grad():
+            latents = self.backbone.encoder(batch.inputs[:1])[..., 0].numel()
+        real = torch.ones(len(batch.inputs), latents, dtype=torch.bool)
+        return latents, int(self.objective.candidates(real).num_negatives.max())
 
     def _seed_randomness(self, batch_number: int) -> None:
         """Make augmentation and drawn negatives depend on the batch, and not on what ran before."""

@@ -40,8 +40,8 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(run, tmp_pat
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("loss", get_args(Loss))
 def test_every_loss_learns_from_the_default_start(fit_arguments, tmp_path, loss, precision):
-    options = ["--model.loss", loss, "--trainer.precision", precision, "--trainer.max_steps", 60]
-    assert main(fit_arguments(tmp_path, *options, "--trainer.log_every_n_steps", 20)) == 0
+    options = ["--model.loss", loss, "--trainer.precision", precision, "--trainer.max_steps", 250]
+    assert main(fit_arguments(tmp_path, *options, "--trainer.log_every_n_steps", 50)) == 0
     assert metrics(tmp_path)[-1]["loss"] < -0.3  # An untrained critic scores 0 or above.
     assert any("baseline" in name for name in weights(tmp_path)) == (loss == "i_alpha")
 

@@ -25,7 +25,9 @@ def encoder(request):
     return encoder
 
 
-@pytest.fixture(params=[models.GRUContext, models.LSTMContext])
+@pytest.fixture(
+    params=[models.GRUContext, models.LSTMContext, partial(models.TransformerContext, history=4)]
+)
 def backbone(request, encoder):
     return models.Backbone(encoder, request.param(encoder.dim, dim=8, layers=2).double())
 

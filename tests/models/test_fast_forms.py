@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cpc import models
+from cpc.models import transformer
 from cpc.models.convolution import Convolution
 
 
@@ -52,20 +53,36 @@ def test_mfccs_equal_torchaudios():
     torch.testing.assert_close(encoder(audio)[..., :40], want.mT[:, 4:-4], atol=1e-3, rtol=1e-4)
 
 
-@pytest.fixture(params=[models.GRUContext, models.LSTMContext])
-def context(request):
-    return request.param(3, dim=4, layers=2).double()
-
-
-def test_recurrent_contexts_equal_torchs_modules(context):
+@pytest.mark.parametrize("kind", [models.GRUContext, models.LSTMContext])
+def test_recurrent_contexts_equal_torchs_modules(kind):
+    context = kind(3, dim=4, layers=2).double()
     z = x = torch.randn(2, 7, 3, dtype=torch.float64, requires_grad=True)
     for layer in context.layers:
         x, _ = layer(x)
     assert_same_function(context(z)[0], x, [z, *context.parameters()])
 
 
-@pytest.mark.parametrize("cut", [2, 3])
-def test_memory_is_cleared_where_the_segment_changes_also_between_calls(context, cut):
+def test_the_transformer_equals_torchs_layer_with_a_banded_bias(monkeypatch):
+    monkeypatch.setattr(transformer, "CHUNK", 4)
+    context = models.TransformerContext(3, dim=8, heads=2, history=5).double()
+    block, z = context.blocks[0], torch.randn(1, 11, 3, dtype=torch.float64, requires_grad=True)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True, norm_first=True)
+    layer.norm1, projection = block.project
+    layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias = projection.parameters()
+    layer.self_attn.out_proj = block.merge
+    layer.norm2, layer.linear1, _, layer.linear2 = block.perceptron
+    distance = torch.arange(11.0, dtype=torch.float64)[:, None] - torch.arange(11)
+    bias = torch.stack([-distance, -distance / 16]).where(
+        (distance >= 0) & (distance <= 5), -torch.inf
+    )
+    want = context.norm(layer(context.input(z), bias))
+    assert_same_function(context(z)[0], want, [z, *context.parameters()])
+
+
+@pytest.mark.parametrize("kind", [models.GRUContext, models.LSTMContext, models.TransformerContext])
+@pytest.mark.parametrize("cut", [2, 3, 4])
+def test_memory_is_cleared_where_the_segment_changes_also_between_calls(kind, cut):
+    context = kind(3, dim=4, layers=2).double()
     z = torch.randn(2, 6, 3, dtype=torch.float64, requires_grad=True)
     segment = torch.tensor([[0, 0, 0, 1, 1, 1], [5, 5, 5, 5, 5, 5]])
     first, state = context(z[:, :cut], segment[:, :cut])

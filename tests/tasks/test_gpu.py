@@ -16,6 +16,7 @@ from cpc.cli import main
 from cpc.contrast import Loss, Objective, scoring
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.pretrain import TrainingStep
+from cpc.tasks.probe import evaluation
 from tests.cli.outputs import metrics, weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -38,11 +39,13 @@ def gradient(loss, module):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(module.parameters()))])
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("compiled", [False, True])
 def test_the_bfloat16_graph_is_close_to_float64(loss, compiled, monkeypatch):
     monkeypatch.setattr(scoring, "GPU_TILE", 60 * 120)
-    context = models.LSTMContext if loss == "nwj" else models.GRUContext
+    context = {"nwj": models.LSTMContext, "i_alpha": models.TransformerContext}.get(
+        loss, models.GRUContext
+    )
     step, (audio, lengths) = training_step(context, compiled, loss=loss), batch("cpu")
     exact = TrainingStep(deepcopy(step.backbone), deepcopy(step.objective), compiled=False).double()
     want = exact(audio.double(), lengths).loss
@@ -79,7 +82,7 @@ def test_fit_gives_the_same_run_with_and_without_the_graph(fit_arguments, tmp_pa
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_a_gpu_run_learns_resumes_and_loads_on_the_cpu(fit_arguments, tmp_path, precision):
-    for steps in 30, 60:
+    for steps in 60, 120:
         options = ["--trainer.precision", precision, "--trainer.max_steps", steps]
         assert (
             main(fit_arguments(tmp_path, *ON_GPU, *options, "--trainer.log_every_n_steps", 15)) == 0
@@ -102,6 +105,7 @@ def test_the_graph_works_under_ddp(fit_arguments, tmp_path):
 
 
 def test_a_probe_on_the_gpu_agrees_with_the_cpu(run, shards, tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluation, "MIN_STEPS", 300)
     command = ["probe", str(run), "--data", str(shards), "--task", "phone", "--out"]
     assert main([*command, str(tmp_path / "gpu")]) == 0
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -1,0 +1,67 @@
+"""What the GPU path needs of a step, as far as a CPU can show it."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cpc import hardware, models
+from cpc.contrast import Objective, scoring
+from cpc.tasks.pretrain import TrainingStep
+
+ENCODERS = [
+    partial(models.WaveformEncoder, channels=[8] * 5),
+    partial(models.LogMelEncoder, dim=8, band_mask=9, colouring=0.2),
+]
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.seen.add(operator)
+        return operator(*args, **(kwargs or {}))
+
+
+def parts(encoder, loss="nwj", **options):
+    objective = Objective(8, 4, steps=3, loss=loss, **options)
+    torch.nn.init.normal_(objective.heads)
+    return models.Backbone(encoder(), models.GRUContext(8, dim=4)), objective
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_the_compiled_step_is_the_same_and_compiles_once_with_no_break(encoder, monkeypatch):
+    counter = CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
+    torch.compiler.reset()
+    scoring._prepared.cache_clear()
+    backbone, objective = parts(encoder)
+    for lengths in [1600, 1600], [1600, 700], [900, 1600]:
+        audio, results = 0.1 * torch.randn(2, 1600), []
+        for compiled in False, True:
+            step = TrainingStep(backbone, objective, compiled=compiled)
+            torch.manual_seed(lengths[1])
+            loss = step(audio, torch.tensor(lengths)).loss
+            results.append(torch.autograd.grad(loss, list(step.parameters())))
+        torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+    scoring._prepared.cache_clear()
+    assert counter.frame_count == 4  # The encoder, and the three functions of a tile.
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("options", [{}, {"loss": "i_alpha", "num_negatives": 5}])
+def test_a_step_never_reads_a_value_back(encoder, options):
+    step = TrainingStep(*parts(encoder, **options), compiled=False)
+    with Operators() as operators:
+        step(torch.randn(2, 1600), torch.tensor([1600, 700])).loss.backward()
+    waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    assert operators.seen and not [each for each in operators.seen if waits & set(each.tags)]
+
+
+def test_nothing_is_compiled_without_a_c_compiler(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert not hardware.can_compile()
