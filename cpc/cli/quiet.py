@@ -1,4 +1,4 @@
-"""Keeps Lightning's advice out of the output, where it does not apply to this program."""
+"""Keeps the libraries' advice out of the output, where it does not apply to this program."""
 
 import logging
 import warnings
@@ -9,6 +9,7 @@ _ADVICE = (
     ".*LightningCLI's args parameter.*",
     ".*resuming from a checkpoint that ended before the epoch ended.*",  # Our sampler resumes.
     ".*Your `IterableDataset` has `__len__` defined.*",
+    ".*TensorFloat32 tensor cores.*",  # What stays in float32 does so on purpose.
     ".*The `srun` command is available.*",
 )
 _CHATTER = (

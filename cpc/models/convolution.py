@@ -40,12 +40,13 @@ class Convolution(nn.Module):
         """Fold the stride into the channels, which leaves a short filter with matrices as taps."""
         folded = x.reshape(len(x), -1, self.stride * x.shape[2])
         taps = self.weight.view(len(self.weight), -1, folded.shape[2]).unbind(1)
+        rows: Tensor
         if len(taps) == 2:
             rows = _two_taps(folded.flatten(0, 1), *taps).unflatten(0, folded.shape[:2])[:, :-1]
         else:
             windows = folded.unfold(1, len(taps), 1).mT.flatten(2)
             rows = F.linear(windows, self.weight.flatten(1))
-        return rows.add(self.bias.to(rows.dtype))
+        return rows + self.bias.to(rows.dtype)
 
 
 def _two_taps(x: Tensor, now: Tensor, later: Tensor) -> Tensor:

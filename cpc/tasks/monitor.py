@@ -56,7 +56,11 @@ class Monitor(pl.Callback):
             metrics |= {f"{name}/step_{ahead}": value for ahead, value in steps}
         for logger in trainer.loggers:
             logger.log_metrics(metrics, step)
-        pl_module.log_dict(summary, prog_bar=True, logger=False, batch_size=1)
+        # Not through `log`, after which Lightning reads the value back from the GPU at every step.
+        trainer.progress_bar_metrics.update(summary)
+        trainer.callback_metrics.update(
+            {name: torch.tensor(each) for name, each in metrics.items()}
+        )
         self._restart(trainer)
 
     def on_save_checkpoint(

@@ -23,7 +23,7 @@ from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
 from cpc.tasks.schedule import scheduled
 
-# On an H100, compiling takes under a minute and saves about a minute for each 10^12 scores.
+# On an H100, compiling takes about half a minute, and this many scores earn that back.
 SCORES_TO_EARN_COMPILATION = 10**12
 
 

@@ -8,11 +8,13 @@ from copy import deepcopy
 from typing import get_args
 
 import pytest
+import pytorch_lightning as pl
 import torch
 
 import cpc
 from cpc import models
 from cpc.cli import main
+from cpc.cli.fit import FitCLI
 from cpc.contrast import Loss, Objective, scoring
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.pretrain import TrainingStep
@@ -91,6 +93,18 @@ def test_a_gpu_run_learns_resumes_and_loads_on_the_cpu(fit_arguments, tmp_path, 
     model, audio = cpc.load(tmp_path), 0.05 * torch.randn(2, 16000)
     want = model(audio).c
     torch.testing.assert_close(model.cuda()(audio.cuda()).c.cpu(), want, atol=5e-3, rtol=0)
+
+
+def test_fit_waits_for_the_gpu_only_when_it_logs(fit_arguments, tmp_path):
+    class Strict(pl.Callback):
+        def on_train_batch_start(self, trainer, *_):
+            torch.cuda.set_sync_debug_mode("error" if 10 <= trainer.global_step < 18 else "default")
+
+    options = ["--trainer.max_steps", 20, "--trainer.log_every_n_steps", 10]
+    cli = FitCLI(fit_arguments(tmp_path, *ON_GPU, *options)[1:])
+    cli.trainer.callbacks.insert(0, Strict())
+    cli.fit()
+    assert [row["step"] for row in metrics(tmp_path)] == [10, 20]
 
 
 def test_the_graph_works_under_ddp(fit_arguments, tmp_path):
