@@ -35,7 +35,9 @@ class Rows(NamedTuple):
 
 def soft_cap(scores: Tensor, cap: float) -> Tensor:
     """Squash scores into (-cap, cap). The result is just another critic, so bounds still hold."""
-    return cap * torch.tanh(scores / cap)
+    # cap * tanh(scores / cap), but a CPU's sigmoid is eight times faster than its tanh.
+    # Mirrored, so that it is most precise for large scores, which the bounds exponentiate.
+    return (scores * (-2 / cap)).sigmoid_().mul(-2 * cap).add_(cap)
 
 
 def infonce_rows(rows: Rows) -> Tensor:

@@ -125,7 +125,7 @@ class _TiledScores(torch.autograd.Function):
             queries.new_empty(queries.shape[:3], dtype=wide) for _ in range(3)
         )
         for tile in _tiles(queries, keys, candidates, compiled):
-            raw = _product(queries[tile.rows], keys[tile.keys].contiguous().mT)
+            raw = _product(queries[tile.rows], keys[tile.keys].mT)
             positive[tile.rows] = raw.gather(-1, tile.positives)[..., 0]
             log_negatives[tile.rows], best[tile.rows] = statistics(raw, tile.excluded, cap)
         ctx.save_for_backward(queries, keys, log_negatives)
@@ -145,7 +145,7 @@ class _TiledScores(torch.autograd.Function):
         d_keys = torch.zeros_like(keys, dtype=log_negatives.dtype)
         d_positive = d_positive.to(queries.dtype)[..., None]
         for tile in _tiles(queries, keys, candidates, compiled):
-            rows, columns = queries[tile.rows], keys[tile.keys].contiguous()
+            rows, columns = queries[tile.rows], keys[tile.keys]
             upstream = d_log_negatives[tile.rows]
             d_raw = gradient(
                 _product(rows, columns.mT), tile.excluded, cap, log_negatives[tile.rows], upstream

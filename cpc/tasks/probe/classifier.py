@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cpc.tasks.probe.store import Labelled
 from cpc.tasks.schedule import scheduled
 
-PENALTIES = (1e-3, 1e-4, 1e-5)
+PENALTIES = (1e-3, 1e-4, 1e-5, 1e-7)
 
 
 class Probe(pl.LightningModule):
@@ -61,7 +61,7 @@ class Probe(pl.LightningModule):
         return sum(penalties, errors)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        rate = 0.03 if self.output_weight is None else 0.005
+        rate = 0.01 if self.output_weight is None else 0.005
         optimizer = torch.optim.Adam(self.parameters(), rate, betas=(0.9, 0.99), fused=True)
         return scheduled(optimizer, steps=self.trainer.max_steps, warmup_steps=0, decay_share=1.0)
 
