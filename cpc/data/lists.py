@@ -28,10 +28,9 @@ class Names:
 
     def find(self, entry: str, where: str) -> str | None:
         wanted = _parts(entry)
-        found = [
-            path
-            for path, parts in self._by_stem.get(wanted[-1], [])
-            if parts[-len(wanted) :] == wanted[-len(parts) :]
+        namesakes = self._by_stem.get(wanted[-1], [])
+        found = [path for path, parts in namesakes if parts == wanted] or [
+            path for path, parts in namesakes if parts[-len(wanted) :] == wanted[-len(parts) :]
         ]
         if len(found) > 1:
             raise InputError(

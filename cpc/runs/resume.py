@@ -57,7 +57,10 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
         if old.get("class_path") != new.get("class_path"):
             yield f"{key} was {old.get('class_path')}, now {new.get('class_path')}"
             return
-        for name in sorted(old.keys() | new.keys()):
+        # An upgrade of Lightning may add or drop a trainer option, which must not block a resume.
+        for name in sorted(
+            old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
+        ):
             yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield f"{key.replace('.init_args', '')} was {old}, now {new}"

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from typing import get_args
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import yaml
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.contrast import Loss, Negatives
+from cpc.runs import loggers
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.pretrain import TrainingStep
 from tests.cli.outputs import metrics, wandb_history, weights
@@ -127,6 +129,17 @@ def test_wandb_gets_the_rows_of_the_csv(fit_arguments, tmp_path):
     for got, want in zip(wandb_history(log), metrics(tmp_path / "a"), strict=True):
         assert got["trainer/global_step"] == want.pop("step")
         assert {name: got[name] for name in want} == pytest.approx(want, rel=1e-5)
+
+
+def test_without_a_key_wandb_is_started_offline(tmp_path, monkeypatch):
+    wandb, logger = MagicMock(), MagicMock()
+    wandb.setup().settings.mode, wandb.login.return_value = "online", False
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    monkeypatch.setattr(loggers, "WandbLogger", logger)
+    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path))
+    with loggers.wandb_loggers("trial", tmp_path, "id", {}):
+        assert logger.call_args.kwargs["mode"] == "offline"
+    wandb.login.assert_called_once_with(prompt=False, verify=False)
 
 
 def test_two_ranks_equal_one_of_twice_the_batch(fit_arguments, tmp_path):

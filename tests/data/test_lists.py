@@ -30,6 +30,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
 def test_a_name_that_fits_two_files_is_refused():
     names = Names(["a/1.wav", "b/1.wav"])
     assert names.find("b/1", "here") == "b/1.wav"
+    assert Names(["1.wav", "a/1.wav"]).find("a/1", "here") == "a/1.wav"
     with pytest.raises(InputError, match=r"could be a/1\.wav or b/1\.wav"):
         names.find("1", "here")
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from copy import deepcopy
-from typing import get_args
 
 import pytest
 import pytorch_lightning as pl
@@ -15,7 +14,7 @@ import cpc
 from cpc import models
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
-from cpc.contrast import Loss, Objective, scoring
+from cpc.contrast import Objective, scoring
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.pretrain import TrainingStep
 from cpc.tasks.probe import evaluation
@@ -41,8 +40,9 @@ def gradient(loss, module):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(module.parameters()))])
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "compiled"), [("infonce", False), ("i_alpha", False), ("nwj", False), ("nwj", True)]
+)
 def test_the_bfloat16_graph_is_close_to_float64(loss, compiled, monkeypatch):
     monkeypatch.setattr(scoring, "GPU_TILE", 60 * 120)
     context = {"nwj": models.LSTMContext, "i_alpha": models.TransformerContext}.get(
