@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cpc.bounds.rows import Rows, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
-from cpc.errors import InputError
+from cpc.errors import InputError, require_positive
 
 
 def rows_of(scores: Tensor, *, mask: Tensor | None = None, cap: float | None = None) -> Rows:
@@ -16,10 +16,11 @@ def rows_of(scores: Tensor, *, mask: Tensor | None = None, cap: float | None = N
         raise InputError(f"scores has shape {list(scores.shape)}; pass [K, K] with K of 2 or more.")
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     if cap is not None:
+        require_positive(cap=cap)
         scores = soft_cap(scores, cap)
     is_negative = ~torch.eye(len(scores), dtype=torch.bool, device=scores.device)
     if mask is not None:
-        is_negative &= mask
+        is_negative &= mask.bool()
         if not is_negative.any(dim=1).all():
             raise InputError("mask leaves a row with no negative; drop that row and its column.")
     log_negatives = scores.masked_fill(~is_negative, -torch.inf).logsumexp(dim=1)

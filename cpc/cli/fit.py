@@ -14,8 +14,8 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from cpc.cli import bundled
-from cpc.cli.parser import Parser, refuse
+from cpc.cli.configs import recipes_first
+from cpc.cli.parser import refuse
 from cpc.cli.quiet import quiet_lightning
 from cpc.data.module import ShardDataModule
 from cpc.errors import InputError, require_positive
@@ -29,6 +29,14 @@ from cpc.runs.saving import SafeCheckpointIO, SaveLast
 from cpc.tasks.pretrain import Pretrain
 
 CONFIG_HEADER = "Written by `cpc fit`. Pass this file to --config to repeat the run."
+# Trainer options that count epochs or replace what the run directory does, with what to do instead.
+UNSUPPORTED = {
+    "enable_checkpointing": "set --checkpoint_every",
+    "fast_dev_run": "set a small --trainer.max_steps",
+    "limit_train_batches": "set --trainer.max_steps",
+    "min_epochs": "set --trainer.max_steps",
+    "overfit_batches": "prepare a small folder of shards",
+}
 
 
 def main(argv: list[str]) -> None:
@@ -40,6 +48,11 @@ def main(argv: list[str]) -> None:
         raise InputError(str(error)) from error
     except SIGTERMException:  # Lightning would exit with 0, as if the run had finished.
         raise SystemExit(143) from None
+    except SystemExit as stop:  # Lightning turns Ctrl-C into the status of a failure.
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            rank_zero_info("Stopped. The same command continues from the last checkpoint.")
+            raise stop.__context__ from None
+        raise
 
 
 class _Parser(LightningArgumentParser):
@@ -56,7 +69,7 @@ class FitCLI(LightningCLI):
         super().__init__(
             Pretrain,
             ShardDataModule,
-            args=_recipes_first(argv),
+            args=recipes_first(argv),
             run=False,
             parser_class=_Parser,
             parser_kwargs={
@@ -90,6 +103,9 @@ class FitCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         require_positive(checkpoint_every=self.config.checkpoint_every)
+        for name, advice in UNSUPPORTED.items():
+            if self.config.trainer[name] != self.parser.get_default(f"trainer.{name}"):
+                raise InputError(f"--trainer.{name} does not apply to pretraining; {advice}.")
         self.run_dir = Path(self.config.run_dir)
         _require_own_folder(self.run_dir)
         is_resuming = (self.run_dir / LAST_CHECKPOINT).exists()
@@ -144,21 +160,6 @@ class FitCLI(LightningCLI):
             resume_from = checkpoint.path if checkpoint else None
             trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume_from)
         rank_zero_info(f"Saved {self.run_dir / LAST_CHECKPOINT} at step {trainer.global_step:,}")
-
-
-def _recipes_first(argv: list[str]) -> list[str]:
-    """Turn recipe names into paths, and put them where they cannot override an option."""
-    finder = Parser(prog="cpc fit", add_help=False)
-    finder.add_argument("-c", "--config", action="append", default=[])
-    found, options = finder.parse_known_args(argv)
-    recipes = bundled.recipes()
-    if not found.config and not any(each.endswith(("-h", "help")) for each in options):
-        raise InputError(f"--config is missing; give a file, or one of {', '.join(recipes)}.")
-    paths = [recipes.get(name, Path(name)) for name in found.config]
-    for path in paths:
-        if not path.is_file():
-            raise InputError(f"--config {path} is no file or recipe; try {', '.join(recipes)}.")
-    return [f"--config={path}" for path in paths] + options
 
 
 def _require_own_folder(run_dir: Path) -> None:

@@ -39,8 +39,8 @@ def main(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     if options.seed < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")
-    if options.out and options.out.is_dir():
-        raise InputError(f"--out {options.out} is a folder; name a .json file.")
+    if options.out and options.out.exists() and not _is_result(options.out):
+        raise InputError(f"--out {options.out} exists and is no probe result; name a new file.")
 
     from cpc.cli.quiet import quiet_lightning
     from cpc.data.shards import Shards
@@ -72,6 +72,13 @@ def main(argv: list[str]) -> None:
         print(f"Wrote {out}")
 
 
+def _is_result(path: Path) -> bool:
+    try:
+        return "protocol" in dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
 def _table(result: dict[str, Any]) -> str:
     protocol = result["protocol"]
     kind = f"{protocol['hidden']} hidden units" if protocol["hidden"] else "linear"
@@ -83,6 +90,8 @@ def _table(result: dict[str, Any]) -> str:
         f"  {ROW_NAMES[name]:<16}{row['accuracy']:>7.1%}{row['dev_accuracy']:>8.1%}"
         for name, row in result["details"].items()
     ]
+    if result["pretrained_on_these_shards"] is False:
+        rows.append("Pretraining used other shards, which may have held these test files.")
     return "\n".join([title, f"  {'':<16}{'test':>7}{'dev':>8}", *rows])
 
 
@@ -91,6 +100,7 @@ def _default_out(run: Path, result: dict[str, Any]) -> Path | None:
     if not run.is_dir() or not os.access(run, os.W_OK):
         return None
     protocol = result["protocol"]
-    tag = zlib.crc32(json.dumps([protocol, sorted(result["baselines"])]).encode())
+    supervised_steps = result["details"].get("supervised", {}).get("steps")
+    tag = zlib.crc32(json.dumps([protocol, supervised_steps]).encode())
     name = f"{protocol['task']}-{protocol['features']}-step{result['step']}-{tag:08x}.json"
     return run / "probes" / name

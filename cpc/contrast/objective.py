@@ -32,7 +32,7 @@ class Objective(nn.Module):
         latent_dim: Dz.
         context_dim: Dc.
         loss: The bound to maximise.
-        alpha: I_alpha's weight on the batch's mean, against the learned baseline.
+        alpha: I_alpha's weight on the batch's mean, against the learned baseline. Default 0.5.
         steps: How many positions ahead to predict, along axis 1.
         skip: How many nearest positions to pass over first, as where patches overlap.
         negatives: Where negatives come from.
@@ -46,7 +46,7 @@ class Objective(nn.Module):
         context_dim: int,
         *,
         loss: Loss = "infonce",
-        alpha: float = 0.5,
+        alpha: float | None = None,
         steps: int = 12,
         skip: int = 0,
         negatives: Negatives = "batch",
@@ -58,6 +58,9 @@ class Objective(nn.Module):
         for value, choices in (loss, get_args(Loss)), (negatives, get_args(Negatives)):
             if value not in choices:
                 raise InputError(f"{value!r} is unknown; choose from {', '.join(choices)}.")
+        if alpha is not None and loss != "i_alpha":
+            raise InputError(f"alpha={alpha} does nothing for {loss}; drop it, or use i_alpha.")
+        alpha = 0.5 if alpha is None else alpha
         if not 0 <= alpha <= 1 or skip < 0:
             raise InputError(f"alpha={alpha} must be in 0 to 1, and skip={skip} at least 0.")
         self.loss, self.alpha = loss, alpha
@@ -75,6 +78,11 @@ class Objective(nn.Module):
         `segment` [B, *S] numbers the sequences along axis 1; no prediction crosses a change in it,
         and PADDING marks positions that are neither contexts nor candidates.
         """
+        if c.shape[:-1] != z.shape[:-1] or (c.shape[-1], z.shape[-1]) != self.heads.shape[1:]:
+            raise InputError(
+                f"c is {list(c.shape)} and z {list(z.shape)}; pass the same positions of each, "
+                f"{self.heads.shape[1]} and {self.heads.shape[2]} wide."
+            )
         if segment is None:
             segment = z.new_zeros(z.shape[:-1], dtype=torch.int32)
         real = segment != PADDING

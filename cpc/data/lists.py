@@ -63,7 +63,7 @@ def read_list(path: Path, names: Names) -> tuple[set[str], list[str]]:
     found = {entry: names.find(entry, where) for where, entry in _lines(path)}
     recordings = {recording for recording in found.values() if recording is not None}
     if not recordings:
-        raise InputError(f"{path} names none of the audio files; give one file name a line.")
+        raise InputError(f"{path} names none of the audio files; give their list, a name a line.")
     return recordings, [entry for entry, recording in found.items() if recording is None]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from cpc.models.interfaces import AudioEncoder, Context, Encoder
@@ -19,6 +20,12 @@ class Backbone(nn.Module):
         self.encoder, self.context = encoder, context
 
     def forward(self, inputs: Tensor) -> Features:
+        inputs = torch.as_tensor(inputs)
+        weight = next(self.parameters(), None)
+        if inputs.is_floating_point() and weight is not None:
+            inputs = inputs.to(weight.dtype)  # soundfile and numpy give float64.
+        if not torch.compiler.is_compiling():  # A traced graph cannot branch on values.
+            self.encoder.check(inputs)
         z = self.encoder(inputs)
         c, _ = self.context(z)
         return Features(z, c)

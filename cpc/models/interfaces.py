@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cpc.errors import InputError, require_positive
 
 PADDING = -1  # The segment number of a position that holds no data.
+LOUDEST = 16  # Lets filters overshoot, and noise stand in for audio, but not integer scale.
 State = tuple[Tensor, ...]
 
 
@@ -43,6 +44,9 @@ class Encoder(Part):
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor: ...
+
+    def check(self, inputs: Tensor) -> None:
+        """Refuse a caller's inputs that would give wrong features. Pretraining skips this."""
 
     def training_views(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The latents to predict and those that the context reads, which may be augmented."""
@@ -79,6 +83,10 @@ class AudioEncoder(Encoder):
                 f"field and dim promise {[frames, self.dim]}; correct those, and pad nothing."
             )
         return z
+
+    def check(self, inputs: Tensor) -> None:
+        if (inputs.abs() > LOUDEST).any():
+            raise InputError("audio goes far past -1 to 1; divide 16-bit samples by 32768.")
 
     def pad(self, audio: Tensor) -> Tensor:
         """Extend `audio` [B, samples] with silence, to exactly what its frames see."""

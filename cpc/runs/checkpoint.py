@@ -17,7 +17,7 @@ from cpc.models.interfaces import Part
 from cpc.runs.files import LAST_CHECKPOINT
 
 VERSION = 1
-KEY = "cpc"  # Our entry among Lightning's own.
+KEY, RUN_KEY = "cpc", "cpc_run"  # Our entries among Lightning's own.
 PartT = TypeVar("PartT", bound=Part)
 
 
@@ -55,9 +55,10 @@ class Checkpoint:
     @classmethod
     def read(cls, run_or_file: str | PathLike[str]) -> "Checkpoint":
         path = Path(run_or_file)
+        problem = f"has no {LAST_CHECKPOINT}" if path.is_dir() else "does not exist"
         path = path / LAST_CHECKPOINT if path.is_dir() else path
         if not path.is_file():
-            raise InputError(f"{path} does not exist; give a run of `cpc fit`, or its checkpoint.")
+            raise InputError(f"{run_or_file} {problem}; give a run of `cpc fit`, or a .ckpt file.")
         with path.open("rb") as file:
             try:
                 if zipfile.ZipFile(file).testzip():  # torch.load skips the archive's checksums.
@@ -80,6 +81,11 @@ class Checkpoint:
     @property
     def about(self) -> dict[str, Any]:
         return dict(self.content[KEY])
+
+    @property
+    def run(self) -> dict[str, Any] | None:
+        """The settings and data of the `cpc fit` that wrote this, if one did."""
+        return self.content.get(RUN_KEY)
 
     def backbone(self, *, trust: Sequence[str] = ()) -> models.Backbone:
         """The trained network, frozen and in eval mode."""

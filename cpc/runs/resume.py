@@ -30,9 +30,9 @@ FREE_TO_CHANGE = {
 
 
 def stored_run(checkpoint: Checkpoint) -> dict[str, Any]:
-    if "cpc_run" not in checkpoint.content:
+    if checkpoint.run is None:
         raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
-    return dict(checkpoint.content["cpc_run"])
+    return checkpoint.run
 
 
 def require_same_run(checkpoint: Checkpoint, run: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint as CheckpointCallback
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from cpc.runs.checkpoint import Checkpoint
+from cpc.runs.checkpoint import RUN_KEY, Checkpoint
 from cpc.runs.files import LAST_CHECKPOINT, replacing
 
 
@@ -48,7 +48,7 @@ class SaveLast(CheckpointCallback):
     def on_save_checkpoint(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint["cpc_run"] = self._run
+        checkpoint[RUN_KEY] = self._run
 
     def _save(self, trainer: pl.Trainer) -> None:
         if trainer.global_step != self._saved_step:

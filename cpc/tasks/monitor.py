@@ -39,8 +39,15 @@ class Monitor(pl.Callback):
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
     ) -> None:
         step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
-        is_due = step == trainer.max_steps or (every and step % every == 0)
-        if not is_due or step == self._logged_step or self._totals is None:
+        if step == trainer.max_steps or (every and step % every == 0):
+            self._log(trainer, pl_module)
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._log(trainer, pl_module)
+
+    def _log(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        step = trainer.global_step
+        if step == self._logged_step or self._totals is None:
             return
         self._require_finite(trainer, pl_module)
         totals = trainer.strategy.reduce(self._totals, reduce_op="sum").cpu()

@@ -34,7 +34,7 @@ class Pretrain(pl.LightningModule):
         encoder: Maps inputs to latents z.
         context: Summarises latents into contexts c. It is given the encoder's width.
         loss: The bound to maximise.
-        alpha: For i_alpha, the weight on the batch's mean against the learned baseline.
+        alpha: For i_alpha, the weight on the batch's mean against the baseline. Default 0.5.
         steps: How many positions ahead to predict.
         skip: How many nearest positions to pass over first.
         negatives: Where negatives come from.
@@ -54,7 +54,7 @@ class Pretrain(pl.LightningModule):
         context: Callable[[int], Context],
         *,
         loss: Loss = "infonce",
-        alpha: float = 0.5,
+        alpha: float | None = None,
         steps: int = 12,
         skip: int = 0,
         negatives: Negatives = "batch",

@@ -4,6 +4,7 @@ import sys
 from typing import get_args
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -49,12 +50,13 @@ def test_every_loss_learns_from_the_default_start(fit_arguments, tmp_path, loss,
 
 
 @pytest.mark.parametrize("negatives", get_args(Negatives))
-def test_same_speaker_modes_get_batches_of_one_speaker(fit_arguments, tmp_path, negatives):
+def test_same_speaker_modes_get_pools_of_one_speaker(fit_arguments, tmp_path, negatives):
     cli = FitCLI(fit_arguments(tmp_path, "--model.negatives", negatives)[1:])
     cli.fit()
     batches, speakers = cli.datamodule.batches(), cli.datamodule.shards.index["group"]
-    most = max(len(set(speakers[batches.windows(number)[0]])) for number in range(20))
-    assert (most == 1) == negatives.startswith("same_speaker")
+    windows = np.concatenate([batches.windows(number)[0] for number in range(20)])
+    pools = speakers[windows].reshape(-1, cli.model.objective.pool_size)
+    assert (pools == pools[:, :1]).all() == negatives.startswith("same_speaker")
 
 
 def test_an_option_beats_the_recipe_wherever_it_stands(fit_arguments, tmp_path):
@@ -100,7 +102,10 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
     [
         (["--model.los", "nwj"], "did you mean --model.loss?"),
         (["--model.loss", "nce"], "infonce"),
-        (["--model.alpha", "2"], "alpha=2"),
+        (["--model.loss", "i_alpha", "--model.alpha", "2"], "must be in 0 to 1"),
+        (["--model.alpha", "0.9"], "does nothing for infonce"),
+        (["--trainer.overfit_batches", "1"], "does not apply"),
+        (["--trainer.fast_dev_run", "true"], "does not apply"),
         (["--model.steps", "30"], "cannot predict 30 ahead"),
         (["--model.encoder", "nowhere.Encoder"], "nowhere"),
         (["--model.context.dim", "0"], "dim=0"),
@@ -114,6 +119,32 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
 )
 def test_bad_settings_get_one_line(fit_arguments, tmp_path, refusal, options, message):
     assert message in refusal(*fit_arguments(tmp_path, *options))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"model:\n  loss: nwj\nmodel:\n  steps: 2\n", "line 3: model appears twice"),
+        (b"model: [", "not valid YAML"),
+        (b"PK\x03\x04\xff", "not valid YAML"),
+    ],
+)
+def test_a_bad_config_file_is_named(fit_arguments, tmp_path, refusal, content, message):
+    (tmp_path / "mine.yaml").write_bytes(content)
+    line = refusal(*fit_arguments(tmp_path / "a", "--config", tmp_path / "mine.yaml"))
+    assert "mine.yaml" in line and message in line
+
+
+def test_a_run_that_ends_early_logs_and_saves_its_last_step(fit_arguments, tmp_path):
+    options = ["--trainer.max_steps", 10**6, "--trainer.log_every_n_steps", 10**6]
+    assert main(fit_arguments(tmp_path, *options, "--trainer.max_time", "00:00:00:01")) == 0
+    assert [row["step"] for row in metrics(tmp_path)] == [Checkpoint.read(tmp_path).step]
+
+
+def test_ctrl_c_has_its_own_status(fit_arguments, tmp_path, monkeypatch):
+    monkeypatch.setattr(TrainingStep, "forward", MagicMock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("signal.signal", MagicMock())  # Lightning would leave SIGINT ignored.
+    assert main(fit_arguments(tmp_path)) == 130
 
 
 def test_a_users_own_config_file_is_never_overwritten(fit_arguments, tmp_path, refusal):

@@ -43,6 +43,7 @@ def test_values_and_gradients_equal_the_plain_loop(
     loss, negatives, lengths, dims, pool_size, alpha, tile
 ):
     assume(min(lengths[:2]) > 1)
+    alpha = alpha if loss == "i_alpha" else None
     options = {"loss": loss, "alpha": alpha, "negatives": negatives, "pool_size": pool_size}
     objective = reference.random_objective(*dims, steps=3, **options)
     segment = torch.where(torch.arange(6) < torch.tensor(lengths)[:, None], 0, PADDING)

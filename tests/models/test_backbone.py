@@ -94,3 +94,11 @@ def test_frames_past_a_clips_end_are_padding(encoder):
 def test_audio_of_the_wrong_form_is_refused(audio):
     with pytest.raises(InputError, match="pass floats"):
         models.LogMelEncoder()(audio)
+
+
+def test_audio_as_soundfile_reads_it_works_but_integer_scale_is_refused():
+    model = models.Backbone(models.LogMelEncoder(), models.GRUContext(32, dim=4))
+    audio = noise(1, 1600)
+    torch.testing.assert_close(model(audio.numpy()), model(audio.float()))
+    with pytest.raises(InputError, match="32768"):
+        model(audio * 32768)

@@ -1,4 +1,5 @@
 import json
+import shutil
 from tempfile import TemporaryFile
 
 import numpy as np
@@ -13,6 +14,7 @@ from cpc import models
 from cpc.cli import main
 from cpc.data import phones
 from cpc.data.shards import Shards
+from cpc.data.synthetic import write_corpus
 from cpc.tasks.probe import Protocol, evaluation, store
 from cpc.tasks.probe.classifier import PENALTIES
 from cpc.tasks.probe.frames import Labelling, extract
@@ -168,3 +170,23 @@ def test_a_task_that_the_shards_cannot_serve_is_refused(run, tmp_path, refusal):
     assert "has no phone labels" in refusal(*command, "phone")
     assert "speaker b in test but not in train" in refusal(*command, "speaker")
     assert "does not exist" in refusal("probe", tmp_path / "gone", *command[2:], "phone")
+
+
+def test_a_result_replaces_no_other_file(run, shards, tmp_path, quick, refusal):
+    copy = shutil.copytree(run, tmp_path / "run")
+    command = ["probe", str(copy), "--data", str(shards), "--task", "speaker"]
+    for precious in copy / "checkpoints/last.ckpt", shards / "manifest.json":
+        assert "no probe result" in refusal(*command, "--out", precious)
+    for steps in "12":
+        assert main([*command, "--supervised", steps]) == 0
+    first, _ = (copy / "probes").iterdir()
+    assert main([*command, "--out", str(first)]) == 0
+
+
+def test_a_probe_says_when_pretraining_used_other_shards(run, shards, tmp_path, quick, capsys):
+    alignments = write_corpus(tmp_path / "audio", speakers=2, utterances=4, seconds=1)
+    for data in shards, prepare(tmp_path, "--alignments", alignments).folder:
+        options = ["--data", data, "--task", "phone", "--out", tmp_path / "r.json"]
+        assert main(list(map(str, ["probe", run, *options]))) == 0
+        is_same = json.loads((tmp_path / "r.json").read_text())["pretrained_on_these_shards"]
+        assert is_same == (data == shards) != ("other shards" in capsys.readouterr().out)

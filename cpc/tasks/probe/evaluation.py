@@ -61,6 +61,7 @@ def evaluate(
         rows["supervised"] = bench.probe_backbone("supervised", backbone) | {
             "steps": supervised_steps
         }
+    run, data_crc32 = checkpoint.run, shards.manifest.content_crc32
     return {
         "version": VERSION,
         "accuracy": rows["cpc"]["accuracy"],
@@ -71,10 +72,11 @@ def evaluate(
             "unit": "frame",
             "classes": bench.labelling.classes,
             "files": {split: len(items) for split, items in bench.splits.items()},
-            "data_crc32": shards.manifest.content_crc32,
+            "data_crc32": data_crc32,
         },
         "checkpoint": str(checkpoint.path),
         "step": checkpoint.step,
+        "pretrained_on_these_shards": run["data_crc32"] == data_crc32 if run else None,
         "details": rows,
     }
 
