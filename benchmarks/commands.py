@@ -54,10 +54,17 @@ def yardstick(*arguments: object) -> float:
     return float(json.loads(line)["step_seconds"])
 
 
-def synthetic_shards(folder: Path, *, utterances: int = 20) -> Path:
-    from cpc.data.synthetic import write_corpus
+def synthesise(folder: Path, **options: float) -> Path:
+    """Write a corpus in a child process, since children inherit this one's peak memory."""
+    call = f"write_corpus(pathlib.Path(sys.argv[1]), **{options})"
+    python(
+        "-c", f"import pathlib, sys; from cpc.data.synthetic import write_corpus; {call}", folder
+    )
+    return folder / "phones.txt"
 
-    alignments = write_corpus(folder / "audio", utterances=utterances)
+
+def synthetic_shards(folder: Path) -> Path:
+    alignments = synthesise(folder / "audio")
     cpc("prepare", "audio", folder / "audio", folder / "shards", "--alignments", alignments)
     return folder / "shards"
 

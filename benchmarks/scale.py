@@ -9,9 +9,7 @@ import tempfile
 from pathlib import Path
 
 import soundfile
-from commands import Finished, cpc, fit, print_header, print_row, python
-
-from cpc.data.synthetic import write_corpus
+from commands import Finished, cpc, fit, print_header, print_row, python, synthesise
 
 HOURS_OF_BASE = 0.25
 LOADER = """
@@ -75,7 +73,7 @@ def main() -> None:
     report("`cpc --help`", "", cpc("--help"))
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        write_corpus(root / "base", speakers=9, utterances=8, seconds=HOURS_OF_BASE * 50)
+        synthesise(root / "base", speakers=9, utterances=8, seconds=HOURS_OF_BASE * 50)
         for hours in options.hours:
             audio, shards, run = (root / f"{name}{hours}" for name in ("audio", "shards", "run"))
             alignments = flac_corpus(root / "base", audio, round(hours / HOURS_OF_BASE))
