@@ -10,6 +10,7 @@ from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from tqdm import tqdm
 
 from cpc.contrast import Loss, Negatives, Objective, Outcome
 from cpc.contrast.negatives import sequences_per_pool
@@ -167,14 +168,15 @@ class Pretrain(pl.LightningModule):
         graphed = is_safe if self._cuda_graph is None else on_gpu and self._cuda_graph
         graphed &= trainer.precision != "16-mixed"
         weights = sum(each.numel() for each in self.parameters())
-        rank_zero_info(
-            f"{weights:,} weights, loss {self.objective.loss}; "
-            f"a step takes {windows * trainer.world_size} windows of {latents} latents, "
-            f"with {negatives:,} negatives for each prediction\n"
-            f"Running on {self.device.type} x {trainer.world_size}, "
-            f"precision {trainer.precision}, {'compiled' if compiled else 'not compiled'}"
-            f"{', as a CUDA graph' if graphed else ''}"
-        )
+        with tqdm.external_write_mode():  # The progress bar is already drawn.
+            rank_zero_info(
+                f"{weights:,} weights, loss {self.objective.loss}; "
+                f"a step takes {windows * trainer.world_size} windows of {latents} latents, "
+                f"with {negatives:,} negatives for each prediction\n"
+                f"Running on {self.device.type} x {trainer.world_size}, "
+                f"precision {trainer.precision}, {'compiled' if compiled else 'not compiled'}"
+                f"{', as a CUDA graph' if graphed else ''}"
+            )
         step = TrainingStep(self.backbone, self.objective, compiled=compiled)
         # A method, since keeping the module itself would put every weight in checkpoints twice.
         return GraphedLoss(step, batch.inputs, batch.lengths) if graphed else step.forward
