@@ -10,8 +10,16 @@ from sklearn.preprocessing import StandardScaler
 import cpc
 from cpc.cli.quiet import quiet_lightning
 from cpc.data.shards import Shards
+from cpc.models import Backbone
 from cpc.tasks.probe.evaluation import Bench, Protocol
 from cpc.tasks.probe.frames import extract
+from cpc.tasks.probe.store import Labelled
+
+
+def features_of(model: Backbone, bench: Bench, split: str) -> Labelled:
+    items = bench.splits[split]
+    pieces = extract(model.encoder, model.context, bench.labelling, items, bench.device)
+    return Labelled(*map(torch.cat, zip(*pieces, strict=True)))
 
 
 def main() -> None:
@@ -26,16 +34,8 @@ def main() -> None:
     for task in "phone", "speaker":
         bench = Bench(Shards(options.shards), Protocol(task=task))
         ours = bench.probe_backbone("cpc", model)
-        (train, train_labels), (test, test_labels) = (
-            map(
-                torch.cat,
-                zip(
-                    *extract(model.encoder, model.context, bench.labelling, items, bench.device),
-                    strict=True,
-                ),
-            )
-            for items in (bench.splits["train"], bench.splits["test"])
-        )
+        train, train_labels = features_of(model, bench, "train")
+        test, test_labels = features_of(model, bench, "test")
         scaler = StandardScaler().fit(train)
         solver = LogisticRegression(C=1 / (ours["penalty"] * len(train)), tol=1e-5, max_iter=5000)
         solver.fit(scaler.transform(train), train_labels)

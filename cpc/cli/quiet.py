@@ -8,7 +8,6 @@ _ADVICE = (
     ".*isinstance.treespec, LeafSpec.*",
     ".*LightningCLI's args parameter.*",
     ".*resuming from a checkpoint that ended before the epoch ended.*",  # Our sampler resumes.
-    ".*Your `IterableDataset` has `__len__` defined.*",
     ".*TensorFloat32 tensor cores.*",  # What stays in float32 does so on purpose.
     ".*The `srun` command is available.*",
 )

@@ -126,8 +126,7 @@ class Objective(nn.Module):
             queries = _shift_each(predictions, shifts)
             keys = z.to(queries.dtype)[None]
         else:
-            keys = F.linear(z, heads.flatten(0, 1)).unflatten(1, (steps, -1))
-            keys = keys.transpose(0, 1)
+            keys = F.linear(z, heads.flatten(0, 1)).unflatten(1, (steps, -1)).transpose(0, 1)
             queries = _shifted_views(c.to(keys.dtype), shifts)
         if candidates.columns is not None:
             keys = keys.index_select(1, candidates.columns.flatten())

@@ -58,9 +58,8 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
             yield f"{key} was {old.get('class_path')}, now {new.get('class_path')}"
             return
         # An upgrade of Lightning may add or drop a trainer option, which must not block a resume.
-        for name in sorted(
-            old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
-        ):
+        names = old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
+        for name in sorted(names):
             yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield f"{key.replace('.init_args', '')} was {old}, now {new}"

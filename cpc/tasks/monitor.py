@@ -39,6 +39,7 @@ class Monitor(pl.Callback):
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
     ) -> None:
         step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
+        # The last step is not left to on_train_end, since the progress bar closes before that.
         if step == trainer.max_steps or (every and step % every == 0):
             self._log(trainer, pl_module)
 
