@@ -8,6 +8,21 @@ class InputError(ValueError):
 class DivergedError(RuntimeError):
     """Training reached a loss or a weight that is not finite."""
 
+    on_every_rank = True
+
+
+class PeerError(RuntimeError):
+    """Another process of the job died, or cannot be reached."""
+
+
+class Stopped(Exception):
+    """A signal ended the run after a save. `status` is the exit status that a shell would give."""
+
+    on_every_rank = True
+
+    def __init__(self, signal_number: int) -> None:
+        self.status = 128 + signal_number
+
 
 def require_positive(**settings: float | None) -> None:
     """Refuse any setting that is given and is not above zero."""

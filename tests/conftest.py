@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from cpc.cli import main
 from cpc.data.synthetic import write_corpus
+from tests.cli.jobs import Job
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -61,6 +63,20 @@ def run(fit_arguments, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     assert main(fit_arguments(folder)) == 0
     return folder
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a command in its own process group, of which nothing outlives the test."""
+    jobs = []
+
+    def started(*arguments, **options):
+        jobs.append(Job(tmp_path / f"job{len(jobs)}.log", *arguments, **options))
+        return jobs[-1]
+
+    yield started
+    for job in jobs:
+        job.signal_all(signal.SIGKILL)
 
 
 @pytest.fixture

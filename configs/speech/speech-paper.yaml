@@ -25,3 +25,4 @@ data:
   batch_size: 8
 trainer:
   max_steps: 300000
+checkpoint_every: 10000 # A GPU takes a minute for these.

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from cpc import __version__
 from cpc.cli.parser import Parser
-from cpc.errors import DivergedError, InputError
+from cpc.errors import DivergedError, InputError, PeerError, Stopped
 
 COMMANDS = {
     "demo": "the whole job in miniature, with no data and no account",
@@ -27,10 +27,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command = parser.parse_args(argv[:1] or ["--help"]).command
         import_module(f"cpc.cli.{command}").main(argv[1:])
-    except (InputError, DivergedError) as error:
+    except (InputError, DivergedError, PeerError) as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except Stopped as stop:
+        return stop.status
     except KeyboardInterrupt:
         return 130
     return 0

@@ -36,20 +36,23 @@ def main(argv: list[str]) -> None:
         metavar="MODULE",
         help="let the checkpoint import it",
     )
+    add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")
+    add("--trainer.devices", dest="devices", default="1", help="processes on each node (default 1)")
+    add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)")
     options = parser.parse_args(argv)
     if options.seed < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")
     if options.out and options.out.exists() and not _is_result(options.out):
         raise InputError(f"--out {options.out} exists and is no probe result; name a new file.")
 
-    from cpc.cli.quiet import quiet_lightning
+    from cpc import ranks
+    from cpc.cli.quiet import plain_lightning
     from cpc.data.shards import Shards
     from cpc.hardware import keep_freed_memory
     from cpc.runs.checkpoint import Checkpoint
-    from cpc.runs.files import replacing
-    from cpc.tasks.probe import Protocol, evaluate
+    from cpc.runs.launch import launched
+    from cpc.tasks.probe import Machine, Protocol, evaluate
 
-    quiet_lightning()
     keep_freed_memory()
     protocol = Protocol(
         task=options.task,
@@ -58,15 +61,26 @@ def main(argv: list[str]) -> None:
         hidden=options.hidden,
         seed=options.seed,
     )
-    result = evaluate(
-        Checkpoint.read(options.run),
-        Shards(options.data),
-        protocol,
-        supervised_steps=options.supervised,
-        trust=options.trust,
-    )
+    devices = int(options.devices) if options.devices.isdecimal() else options.devices
+    machine = Machine(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
+    shards = Shards(options.data)
+    with plain_lightning(), launched(machine.trainer()):
+        result = evaluate(
+            ranks.from_first(lambda: Checkpoint.read(options.run)),  # A live run may save anew.
+            shards,
+            protocol,
+            supervised_steps=options.supervised,
+            trust=options.trust,
+            machine=machine,
+        )
+        ranks.from_first(lambda: _report(result, options.out or _default_out(options.run, result)))
+
+
+def _report(result: dict[str, Any], out: Path | None) -> None:
+    from cpc.runs.files import replacing
+
     print(_table(result))
-    if out := options.out or _default_out(options.run, result):
+    if out:
         with replacing(out) as file:
             file.write(json.dumps(result, indent=2).encode() + b"\n")
         print(f"Wrote {out}")

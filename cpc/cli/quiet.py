@@ -2,6 +2,12 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+
+from cpc.errors import InputError
 
 _ADVICE = (
     ".*does not have many workers.*",  # Reading a window is one system call.
@@ -20,8 +26,23 @@ _CHATTER = (
     "LOCAL_RANK",
     "Restor",
     "Tensor Cores",
+    "All distributed processes registered",
     "`Trainer.fit` stopped: `max_steps",
 )
+
+
+@contextmanager
+def plain_lightning() -> Iterator[None]:
+    """Quiet Lightning, and have it fail as the rest of the program does."""
+    quiet_lightning()
+    try:
+        yield
+    except MisconfigurationException as error:
+        raise InputError(str(error)) from error
+    except SystemExit as stop:  # Lightning turns Ctrl-C into the status of a failure.
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
 
 
 def quiet_lightning() -> None:

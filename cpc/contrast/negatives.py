@@ -39,9 +39,17 @@ def sequences_per_pool(negatives: Negatives, batch_size: int, pool_size: int | N
 
 
 def choose_candidates(
-    real: Tensor, negatives: Negatives, *, pool_size: int | None, num_negatives: int | None
+    real: Tensor,
+    negatives: Negatives,
+    *,
+    pool_size: int | None,
+    num_negatives: int | None,
+    borrowed: int = 0,
 ) -> Candidates:
-    """Lay out the candidates of a batch in which `real` [B, S] marks what is not padding."""
+    """Lay out the candidates of a batch in which `real` [B, S] marks what is not padding.
+
+    The last `borrowed` sequences of a single pool are another rank's: columns, but not rows.
+    """
     batch_size, length = real.shape
     size = sequences_per_pool(negatives, batch_size, pool_size)
     position = torch.arange(real.numel(), device=real.device, dtype=torch.int32).view_as(real)
@@ -52,8 +60,10 @@ def choose_candidates(
     ids, own, real = (each.reshape(-1, size * length) for each in (ids, own, real))
     pools = Candidates(ids, ids.where(real, NEVER), real.sum(dim=1, keepdim=True) - own)
     if num_negatives is None or num_negatives >= size * length - 1:
-        return pools
-    return _draw(pools, position, num_negatives, negatives.endswith("other_sequences"))
+        rows = slice((size - borrowed) * length)
+        return Candidates(pools.row_ids[:, rows], pools.column_ids, pools.num_negatives[:, rows])
+    drawn = _draw(pools, position, num_negatives, negatives.endswith("other_sequences"))
+    return Candidates(*(each[: batch_size - borrowed] for each in drawn))  # type: ignore[index]
 
 
 def _draw(pools: Candidates, position: Tensor, count: int, exclude_own: bool) -> Candidates:

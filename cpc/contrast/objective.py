@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cpc import ranks
 from cpc.bounds import NWJ_CAP, Rows, i_alpha_rows, infonce_rows, nwj_rows
-from cpc.contrast.negatives import Candidates, Negatives, choose_candidates
+from cpc.contrast.gather import pooled
+from cpc.contrast.negatives import Candidates, Negatives, choose_candidates, sequences_per_pool
 from cpc.contrast.scoring import score
 from cpc.errors import InputError, require_positive
 from cpc.models import PADDING
@@ -38,6 +40,7 @@ class Objective(nn.Module):
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. None takes all.
         pool_size: Split the batch into pools of this many sequences, which share negatives.
+        gather: Take the batch to be that of all ranks together. Every rank must make each call.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class Objective(nn.Module):
         negatives: Negatives = "batch",
         num_negatives: int | None = None,
         pool_size: int | None = None,
+        gather: bool = False,
     ) -> None:
         super().__init__()
         require_positive(steps=steps, num_negatives=num_negatives, pool_size=pool_size)
@@ -66,7 +70,7 @@ class Objective(nn.Module):
         self.loss, self.alpha = loss, alpha
         self.negatives, self.num_negatives, self.pool_size = negatives, num_negatives, pool_size
         self.steps = range(skip + 1, skip + steps + 1)
-        self.compiled = False
+        self.gather, self.compiled = gather, False
         # Zero scores at the start: NWJ never recovers from large ones.
         self.heads = nn.Parameter(torch.zeros(steps, context_dim, latent_dim))
         self.baseline = _baseline(context_dim, steps) if loss == "i_alpha" and alpha < 1 else None
@@ -86,13 +90,16 @@ class Objective(nn.Module):
         if segment is None:
             segment = z.new_zeros(z.shape[:-1], dtype=torch.int32)
         real = segment != PADDING
-        candidates = self.candidates(real.flatten(1))
+        c, z = (each.where(real[..., None], 0) for each in (c, z))
+        if (lenders := self.pool(len(z)) // len(z)) > 1:
+            z, real = pooled(z, lenders), pooled(real, lenders)
+        candidates = self.candidates(real.flatten(1), borrowed=len(z) - len(c))
         # A row is indexed by its target, so its context lies `shift` flat positions before. The
         # farthest step comes first, since shifted views of one tensor can only run that way.
         steps, width = self.steps[::-1], segment[0, 0].numel()
         shifts = range(steps.start * width, steps.stop * width, -width)
         counted = _has_past(segment, steps).flatten(1) & (candidates.num_negatives.flatten() > 0)
-        c, z = (each.where(real[..., None], 0).flatten(0, -2) for each in (c, z))
+        c, z = c.flatten(0, -2), z.flatten(0, -2)
 
         queries, keys = self._queries_and_keys(c, z, shifts, candidates)
         log_baseline = (
@@ -104,15 +111,35 @@ class Objective(nn.Module):
             count = candidates.num_negatives.flatten().clamp(min=1).to(positive.dtype)
             nats = self._bound(Rows(positive, log_negatives, count), log_baseline)
             predictions = counted.sum(dim=1)
-            step_loss = -nats.where(counted, 0).sum(dim=1) / predictions.clamp(min=1)
+            step_sums = -nats.where(counted, 0).sum(dim=1)
+            step_loss = step_sums / predictions.clamp(min=1)
             step_accuracy = (positive > best).sum(dim=1) / predictions.clamp(min=1)
-            loss = step_loss.sum() / (predictions > 0).sum().clamp(min=1)
+            # Padding leaves ranks with unequal counts, and DDP's mean weighs the ranks equally.
+            overall = ranks.total(predictions) if self.gather else predictions
+            weight = ranks.count() if self.gather else 1
+            loss = weight * (step_sums / overall.clamp(min=1)).sum()
+            loss = loss / (overall > 0).sum().clamp(min=1)
         return Outcome(loss, step_loss.detach().flip(0), step_accuracy.flip(0), predictions.flip(0))
 
-    def candidates(self, real: Tensor) -> Candidates:
+    def pool(self, batch_size: int) -> int:
+        """The number of sequences that share negatives, when each rank has `batch_size`."""
+        together = batch_size * (ranks.count() if self.gather else 1)
+        size = sequences_per_pool(self.negatives, together, self.pool_size)
+        if size % batch_size and batch_size % size:
+            raise InputError(
+                f"pool_size={size} neither divides batch_size={batch_size} nor is a multiple of "
+                "it; change one."
+            )
+        return size
+
+    def candidates(self, real: Tensor, *, borrowed: int = 0) -> Candidates:
         """The negatives of a batch in which `real` [B, S] marks what is not padding."""
         return choose_candidates(
-            real, self.negatives, pool_size=self.pool_size, num_negatives=self.num_negatives
+            real,
+            self.negatives,
+            pool_size=self.pool_size,
+            num_negatives=self.num_negatives,
+            borrowed=borrowed,
         )
 
     def _queries_and_keys(

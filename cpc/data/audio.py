@@ -3,6 +3,7 @@
 import io
 import wave
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -18,14 +19,19 @@ Waveform = NDArray[np.float32]
 
 
 def read_file(path: Path) -> Waveform:
-    """Decode any file that libsndfile knows to mono at 16 kHz, within -1 to 1."""
     try:
         with path.open("rb") as file:
-            channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot be decoded ({error.error_string.rstrip('.')})") from error
+            return decode(file)
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from error
+
+
+def decode(file: BinaryIO) -> Waveform:
+    """Decode any file that libsndfile knows to mono at 16 kHz, within -1 to 1."""
+    try:
+        channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"cannot be decoded ({error.error_string.rstrip('.')})") from error
     audio: Waveform = channels.mean(axis=1) if channels.shape[1] > 1 else channels[:, 0]
     if rate != SAMPLE_RATE and len(audio):
         import torch

@@ -16,10 +16,14 @@ class Batch(NamedTuple):
     inputs: Tensor
     lengths: Tensor  # How much of each input is not padding.
     number: int
+    position: str = ""  # Where a stream stands after this batch.
 
 
 class Batches(Dataset[Batch]):
-    """Indexed by batch number. Each `speaker_run` consecutive windows share a speaker."""
+    """Indexed by batch number. Each `speaker_run` consecutive windows share a speaker.
+
+    The windows of a whole step are drawn at once, for all ranks and all `accumulation` batches.
+    """
 
     def __init__(
         self,
@@ -32,23 +36,26 @@ class Batches(Dataset[Batch]):
         speaker_run: int = 1,
         rank: int = 0,
         world_size: int = 1,
+        accumulation: int = 1,
     ) -> None:
         self._shards, self._items, self._decoder = shards, items, decoder
-        self._share = slice(rank * batch_size, (rank + 1) * batch_size)
+        self._rank, self._layout = rank, (accumulation, world_size, batch_size)
         rows = shards.index[items]
         self.sampler = WindowSampler(
             rows["length"],
             rows["group"] if speaker_run > 1 else np.zeros_like(items),
             window=decoder.window,
-            size=batch_size * world_size,
+            size=accumulation * world_size * batch_size,
             run=speaker_run,
             seed=seed,
         )
 
     def windows(self, number: int) -> tuple[Integers, Integers]:
         """The item and the start of each of this rank's windows."""
-        chosen, starts = self.sampler.draw(number)
-        return self._items[chosen[self._share]], starts[self._share]
+        step, turn = divmod(number, self._layout[0])
+        drawn = self.sampler.draw(step)
+        chosen, starts = (each.reshape(self._layout)[turn, self._rank] for each in drawn)
+        return self._items[chosen], starts
 
     def __getitem__(self, number: int) -> Batch:
         items, starts = self.windows(number)

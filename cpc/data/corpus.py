@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from cpc.data import audio, phones
-from cpc.data.lists import AUDIO_SUFFIXES, Names, read_alignments, read_list
+from cpc.data.lists import AUDIO_SUFFIXES, UNREADABLE_SUFFIXES, Names, read_alignments, read_list
 from cpc.data.manifest import SPLITS
 from cpc.data.shards import Shards
 from cpc.data.splits import hold_out
@@ -22,7 +22,6 @@ from cpc.errors import InputError
 from cpc.hardware import usable_cores
 
 TEST_SHARE = 0.1
-UNREADABLE_SUFFIXES = (".m4a", ".aac", ".wma")
 
 
 class Recording(NamedTuple):

@@ -1,22 +1,37 @@
-"""How each modality turns a drawn item into the encoder's input."""
+"""How each modality turns a stored file into the encoder's input."""
 
+import io
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from cpc.data import audio
+from cpc.data import audio, images, phones
+from cpc.data.lists import AUDIO_SUFFIXES, UNREADABLE_SUFFIXES
 from cpc.data.shards import Integers, Shards
-from cpc.errors import require_positive
+from cpc.errors import InputError, require_positive
+
+
+class Example(NamedTuple):
+    inputs: NDArray[Any]
+    length: int  # How much of it is not padding.
 
 
 class Decoder(ABC):
     modality: str
+    suffixes: tuple[str, ...]  # Of the members that it takes from streamed shards.
     window: int  # What one example spans, in the unit of the index's lengths.
 
     @abstractmethod
+    def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
+        """The examples of one streamed file. They do not overlap."""
+
     def decode(self, shards: Shards, items: Integers, starts: Integers) -> Tensor:
-        """One input for each item, stacked, and padded to the window."""
+        """One input for each item of a prepared folder, stacked, and padded to the window."""
+        raise InputError(f"{type(self).__name__} only streams; give --data.path a shard pattern.")
 
 
 class AudioWindows(Decoder):
@@ -26,11 +41,43 @@ class AudioWindows(Decoder):
         window: Samples in a crop, at 16 kHz. Shorter recordings are padded and masked.
     """
 
-    modality = "audio"
+    modality, suffixes = "audio", AUDIO_SUFFIXES + UNREADABLE_SUFFIXES
 
     def __init__(self, window: int = 20480) -> None:
         require_positive(window=window)
         self.window = window
 
+    def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
+        waveform = audio.decode(io.BytesIO(content))
+        count, spare = divmod(len(waveform), self.window)
+        if not count:
+            padded = np.pad(waveform, (0, self.window - spare))
+            return [Example(padded, spare)] if spare >= phones.LABEL_WINDOW else []
+        windows = waveform[rng.integers(spare + 1) :][: count * self.window].reshape(count, -1)
+        return [Example(each, self.window) for each in windows.copy()]
+
     def decode(self, shards: Shards, items: Integers, starts: Integers) -> Tensor:
         return torch.from_numpy(audio.read_windows(shards, items, starts, self.window))
+
+
+class ImageCrops(Decoder):
+    """One random square of each image, as uint8 [3, size, size].
+
+    Args:
+        size: The side of the square, in pixels.
+        resize: The image's shorter side is first scaled to this.
+    """
+
+    modality, suffixes, window = "images", images.IMAGE_SUFFIXES, 1
+
+    def __init__(self, size: int = 256, resize: int = 300) -> None:
+        if not 0 < size <= resize:
+            raise InputError(f"size={size} must be from 1 to resize={resize}; change one.")
+        self.size, self.resize = size, resize
+
+    def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
+        image = images.decode(content)
+        side = min(image.size) * (self.size / self.resize)
+        left, top = rng.random(2) * np.subtract(image.size, side)
+        crop = image.resize((self.size, self.size), box=(left, top, left + side, top + side))
+        return [Example(np.asarray(crop).transpose(2, 0, 1), 1)]

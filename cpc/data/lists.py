@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cpc.errors import InputError
 
 AUDIO_SUFFIXES = (".flac", ".wav", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff")
+UNREADABLE_SUFFIXES = (".m4a", ".aac", ".wma")
 MAX_CLASSES = 10_000
 _SEPARATORS = " \t\xa0,;\"'"
 
@@ -46,7 +47,7 @@ def _parts(path: str) -> list[str]:
     return (stem if dot + suffix.lower() in AUDIO_SUFFIXES else path).split("/")
 
 
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Yield where each line is, for messages, and the line."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; give a text file.")
@@ -60,7 +61,7 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
 
 def read_list(path: Path, names: Names) -> tuple[set[str], list[str]]:
     """The recordings that a file names, one a line, and its entries that name none."""
-    found = {entry: names.find(entry, where) for where, entry in _lines(path)}
+    found = {entry: names.find(entry, where) for where, entry in read_lines(path)}
     recordings = {recording for recording in found.values() if recording is not None}
     if not recordings:
         raise InputError(f"{path} names none of the audio files; give their list, a name a line.")
@@ -70,7 +71,7 @@ def read_list(path: Path, names: Names) -> tuple[set[str], list[str]]:
 def read_alignments(path: Path, names: Names) -> dict[str, NDArray[np.int16]]:
     """Read the CPC paper's format: a line holds a name, then a class number for each 10 ms."""
     alignments: dict[str, NDArray[np.int16]] = {}
-    for where, line in _lines(path):
+    for where, line in read_lines(path):
         entry, *fields = re.findall(f"[^{_SEPARATORS}]+", line)
         if (recording := names.find(entry, where)) is None:
             continue

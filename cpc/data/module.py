@@ -1,29 +1,38 @@
 """The one DataModule, for every modality."""
 
+import json
+import zlib
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities import rank_zero_info
-from torch.utils.data import DataLoader
 
+from cpc import ranks
 from cpc.data.batches import Batch, Batches
 from cpc.data.decoders import Decoder
+from cpc.data.loader import Loader
 from cpc.data.shards import Shards
+from cpc.data.sources import Source, find_locations, inspect
+from cpc.data.stream import Position, Stream, share
 from cpc.errors import InputError, require_positive
 from cpc.hardware import usable_cores
 
 
 class ShardDataModule(pl.LightningDataModule):
-    """Batches from the training split, as one endless epoch. The test split is never read.
+    """Training batches, as one endless epoch. A prepared folder's test split is never read.
 
     Args:
-        path: A folder written by `cpc prepare`.
+        path: A folder written by `cpc prepare`. Or WebDataset shards to stream: a file, folder,
+            pattern or http(s) URL, or a .txt file that lists such.
         decoder: Turns an item into the encoder's input.
         batch_size: Windows a step, in each process.
         num_workers: Loader processes. The default is none on a CPU, and up to 4 for a GPU.
+        buffer_megabytes: For streamed shards, how much decoded data a process shuffles together.
+        skip_bad: For streamed shards, name an undecodable file and go on without it.
     """
 
     def __init__(
@@ -32,45 +41,96 @@ class ShardDataModule(pl.LightningDataModule):
         decoder: Decoder,
         batch_size: int = 8,
         num_workers: int | None = None,
+        buffer_megabytes: float = 512,
+        skip_bad: bool = False,
     ) -> None:
         super().__init__()
-        require_positive(batch_size=batch_size)
-        self.shards = Shards(path)
-        if (modality := self.shards.manifest.modality) != decoder.modality:
+        require_positive(batch_size=batch_size, buffer_megabytes=buffer_megabytes)
+        if num_workers is not None and num_workers < 0:
+            raise InputError(f"num_workers={num_workers} is negative; use 0 or more.")
+        self._locations = find_locations(str(path)) or []
+        self.shards = None if self._locations else Shards(path)
+        if self.shards and (modality := self.shards.manifest.modality) != decoder.modality:
             raise InputError(f"{path} holds {modality}, not {decoder.modality}; change the recipe.")
         self.decoder, self.batch_size, self.num_workers = decoder, batch_size, num_workers
+        self.buffer_megabytes, self.skip_bad = buffer_megabytes, skip_bad
         self.seed = torch.initial_seed()  # As set by seed_everything.
         self.speaker_run = 1  # The task raises this for same-speaker negatives.
+        self._sources: list[Source] = []
+        self._position = json.dumps(Position())
 
-    def batches(self, *, rank: int = 0, world_size: int = 1) -> Batches:
-        return Batches(
+    def setup(self, stage: str) -> None:
+        if self._locations and not self._sources:
+            self._sources = ranks.from_first(lambda: inspect(self._locations))
+
+    @property
+    def content_crc32(self) -> int:
+        """Changes with the data, but not with where it is kept. Call `setup` first."""
+        if self.shards:
+            return self.shards.manifest.content_crc32
+        return zlib.crc32(repr([(each.size, each.head_crc32) for each in self._sources]).encode())
+
+    def train_dataloader(self) -> Loader:
+        trainer = self.trainer
+        assert trainer is not None
+        on_gpu, workers = trainer.strategy.root_device.type == "cuda", self.num_workers
+        if workers is None:
+            workers = min(4, max(1, usable_cores() // trainer.num_devices - 1)) if on_gpu else 0
+        if self.shards:
+            batches, numbers = self.batches(trainer.accumulate_grad_batches), _BatchNumbers(trainer)
+            self.loader = Loader(batches, sampler=numbers, num_workers=workers, pin_memory=on_gpu)
+        else:  # One process keeps the order; it decodes on threads.
+            stream = self._stream(trainer)
+            self.loader = Loader(stream, num_workers=min(1, workers), pin_memory=on_gpu)
+        return self.loader
+
+    def batches(self, accumulation: int = 1) -> Batches:
+        assert self.shards is not None
+        batches = Batches(
             self.shards,
             self.shards.items("train"),
             self.decoder,
             batch_size=self.batch_size,
             seed=self.seed,
             speaker_run=self.speaker_run,
-            rank=rank,
-            world_size=world_size,
+            rank=ranks.rank(),
+            world_size=ranks.count(),
+            accumulation=accumulation,
         )
-
-    def train_dataloader(self) -> DataLoader[Batch]:
-        trainer = self.trainer
-        assert trainer is not None
-        batches = self.batches(rank=trainer.global_rank, world_size=trainer.world_size)
         if len(unused := batches.sampler.unused_groups):
             speakers = ", ".join(self.shards.manifest.classes["speaker"][each] for each in unused)
             rank_zero_info(f"Left out, with too little audio to fill a batch: speakers {speakers}")
-        on_gpu, workers = trainer.strategy.root_device.type == "cuda", self.num_workers
-        if workers is None:
-            workers = min(4, max(1, usable_cores() // trainer.num_devices - 1)) if on_gpu else 0
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=_BatchNumbers(trainer),
-            num_workers=workers,
-            pin_memory=on_gpu,
+        return batches
+
+    def _stream(self, trainer: pl.Trainer) -> Stream:
+        if self.speaker_run > 1:
+            raise InputError("same-speaker negatives need speakers; run `cpc prepare` first.")
+        return Stream(
+            share(self._sources, rank=ranks.rank(), world_size=ranks.count(), seed=self.seed),
+            self.decoder,
+            batch_size=self.batch_size,
+            accumulation=trainer.accumulate_grad_batches,
+            buffer_bytes=int(self.buffer_megabytes * 2**20),
+            skip_bad=self.skip_bad,
+            seed=(self.seed, ranks.rank()),
+            position=Position(*json.loads(self._position)),
+            first=next(iter(_BatchNumbers(trainer))),
         )
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        self._position = batch.position  # Not in the loader, which runs ahead.
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.shards else {"positions": ranks.from_all(self._position)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        positions = state_dict["positions"]
+        if len(positions) == ranks.count():
+            self._position = positions[ranks.rank()]
+        else:  # The shares are new, so each rank begins a sweep in an order not yet used.
+            sweep = max(Position(*json.loads(each)).sweep for each in positions)
+            self._position = json.dumps(Position(sweep + 1))
 
 
 class _BatchNumbers:

@@ -42,14 +42,19 @@ class Part(nn.Module, metaclass=_RemembersArguments):
 class Encoder(Part):
     """Maps inputs to latents z [B, *S, Dz]. No normalisation may span the batch or time."""
 
+    noise_dim = 0  # How many random numbers `training_views` wants for each input.
+
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor: ...
 
     def check(self, inputs: Tensor) -> None:
         """Refuse a caller's inputs that would give wrong features. Pretraining skips this."""
 
-    def training_views(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The latents to predict and those that the context reads, which may be augmented."""
+    def training_views(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The latents to predict and those that the context reads, which may be augmented.
+
+        `noise` [B, noise_dim] is standard normal, and the same however ranks share the batch.
+        """
         z = self(inputs)
         return z, z
 

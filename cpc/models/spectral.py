@@ -11,6 +11,7 @@ from cpc.errors import InputError, require_positive
 from cpc.models.interfaces import AudioEncoder
 
 SAMPLE_RATE, WINDOW, HOP = 16_000, 400, 160
+RIPPLES = 4  # Cosines in the random equaliser.
 
 
 class _LogMel(nn.Module):
@@ -61,6 +62,7 @@ class LogMelEncoder(AudioEncoder):
             raise InputError(f"band_mask={band_mask} must be in 0 to {bands - 1}; change it.")
         super().__init__(dim=dim, hop=HOP, receptive_field=WINDOW + (frames - 1) * HOP)
         self.frames, self.band_mask, self.colouring = frames, band_mask, colouring
+        self.noise_dim = RIPPLES + 2 if band_mask or colouring else 0
         self.log_mel = _LogMel(bands)
         modules: list[nn.Module] = []
         for inputs, outputs in pairwise([bands * frames, *[hidden] * (layers - 1), dim]):
@@ -70,11 +72,11 @@ class LogMelEncoder(AudioEncoder):
     def encode(self, padded: Tensor) -> Tensor:
         return self._latents(self._spectrogram(padded))
 
-    def training_views(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        if not (self.band_mask or self.colouring):
-            return super().training_views(inputs)
+    def training_views(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.noise_dim:
+            return super().training_views(inputs, noise)
         clean = self._spectrogram(self.pad(inputs))
-        targets, sources = self._latents(torch.cat([clean, self._augment(clean)])).chunk(2)
+        targets, sources = self._latents(torch.cat([clean, self._augment(clean, noise)])).chunk(2)
         return targets, sources
 
     def _spectrogram(self, padded: Tensor) -> Tensor:
@@ -85,14 +87,13 @@ class LogMelEncoder(AudioEncoder):
         z: Tensor = self.network(spectrogram.unfold(1, self.frames, 1).flatten(2))
         return z
 
-    def _augment(self, spectrogram: Tensor) -> Tensor:
-        """Draw one equaliser and one mask for each sequence."""
-        batch_size, _, bands = spectrogram.shape
-        device = spectrogram.device
+    def _augment(self, spectrogram: Tensor, noise: Tensor) -> Tensor:
+        """One equaliser and one mask for each sequence."""
+        bands, device = spectrogram.shape[2], spectrogram.device
         band = torch.arange(bands, device=device)
-        ripples = (torch.arange(4, device=device)[:, None] * band * math.pi / bands).cos()
-        equaliser = (torch.randn(batch_size, 1, 4, 1, device=device) * ripples).sum(dim=2)
-        centre, width = torch.rand(2, batch_size, 1, 1, device=device)
+        ripples = (torch.arange(RIPPLES, device=device)[:, None] * band * math.pi / bands).cos()
+        equaliser = (noise[:, None, :RIPPLES, None] * ripples).sum(dim=2)
+        centre, width = torch.special.ndtr(noise.T[RIPPLES:, :, None, None])  # Uniform.
         kept = (band - centre * bands).abs() >= width * self.band_mask / 2
         return (spectrogram + self.colouring * equaliser).where(kept, 0)
 

@@ -21,6 +21,10 @@ KEY, RUN_KEY = "cpc", "cpc_run"  # Our entries among Lightning's own.
 PartT = TypeVar("PartT", bound=Part)
 
 
+class DamagedError(InputError):
+    """The file is no whole checkpoint."""
+
+
 def describe(backbone: models.Backbone) -> dict[str, Any]:
     """The plain data from which `Checkpoint` rebuilds `backbone`."""
     return {
@@ -67,7 +71,7 @@ class Checkpoint:
                 content = torch.load(file, map_location="cpu", weights_only=True)
                 version = content[KEY]["version"]
             except Exception as error:
-                raise InputError(
+                raise DamagedError(
                     f"{path} is damaged, or is not a checkpoint of `cpc fit`; use another copy."
                 ) from error
         if version != VERSION:

@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-CONFIG, METRICS, LAST_CHECKPOINT = "config.yaml", "metrics.csv", "checkpoints/last.ckpt"
+CONFIG, METRICS, RECORD, LOCK = "config.yaml", "metrics.csv", "run.json", ".lock"
+LAST_CHECKPOINT, PREVIOUS_CHECKPOINT = "checkpoints/last.ckpt", "checkpoints/previous.ckpt"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, then rename: a failure at any moment leaves the old file whole."""
+def replacing(path: Path, *, keep_as: Path | None = None) -> Iterator[BinaryIO]:
+    """Write beside `path`, then rename: a failure at any moment leaves the old file whole.
+
+    Once the new content is on disk, the old file moves to `keep_as`, if that is given.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
@@ -19,6 +23,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if keep_as and path.exists():
+            path.replace(keep_as)
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error

@@ -3,55 +3,50 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cpc.errors import InputError
-from cpc.runs.checkpoint import Checkpoint
-
 # Settings that decide where a run is and how it is watched, but not what each step computes.
 FREE_TO_CHANGE = {
     "checkpoint_every",
+    "checkpoint_minutes",
     "data.num_workers",
     "data.path",  # The content is compared instead.
-    "model.compile",
+    "data.skip_bad",  # Without it, no run gets past a bad file.
     "model.cuda_graph",
     "run_dir",
     "trainer.accelerator",
     "trainer.callbacks",
-    "trainer.devices",  # Their number is compared instead.
+    "trainer.default_root_dir",
     "trainer.enable_model_summary",
     "trainer.enable_progress_bar",
     "trainer.log_every_n_steps",
     "trainer.logger",
-    "trainer.max_steps",
     "trainer.max_time",
-    "trainer.num_nodes",
     "trainer.profiler",
+    "trainer.strategy",
     "wandb",
+}
+# These may change in some ways, so each has its own rule.
+COMPARED_APART = {
+    "data.batch_size",
+    "model.compile",  # With what the first start chose.
+    "trainer.devices",
+    "trainer.max_steps",
+    "trainer.num_nodes",
 }
 
 
-def stored_run(checkpoint: Checkpoint) -> dict[str, Any]:
-    if checkpoint.run is None:
-        raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
-    return checkpoint.run
-
-
-def require_same_run(checkpoint: Checkpoint, run: dict[str, Any]) -> None:
-    """Refuse, and show the difference, unless `run` describes the run in `checkpoint`."""
-    stored = stored_run(checkpoint)
-    changes = list(_changes(stored["config"], run["config"]))
-    if stored["data_crc32"] != run["data_crc32"]:
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Each way in which run `new` would not be a continuation of run `old`."""
+    changes = list(changed_settings(old["config"], new["config"]))
+    if old["data_crc32"] != new["data_crc32"]:
         changes.append("the shards hold other data")
-    if stored["world_size"] != run["world_size"]:
-        changes.append(f"processes were {stored['world_size']}, now {run['world_size']}")
-    if changes:
-        raise InputError(
-            f"{checkpoint.path} is another run ({'; '.join(changes)}); "
-            "repeat its settings to resume it, or choose a new --run_dir."
-        )
+    steps, new_steps = (run["config"]["trainer"]["max_steps"] for run in (old, new))
+    if new_steps < steps:
+        changes.append(f"trainer.max_steps was {steps}, now {new_steps}, and can only grow")
+    return changes + list(_changed_layout(old, new))
 
 
-def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if key in FREE_TO_CHANGE:
+def changed_settings(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if key in FREE_TO_CHANGE | COMPARED_APART:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         if old.get("class_path") != new.get("class_path"):
@@ -60,6 +55,26 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
         # An upgrade of Lightning may add or drop a trainer option, which must not block a resume.
         names = old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
         for name in sorted(names):
-            yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+            yield from changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield f"{key.replace('.init_args', '')} was {old}, now {new}"
+
+
+def _changed_layout(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """The same windows may be spread over other processes, if that leaves the negatives alone."""
+    (count, size), (new_count, new_size) = (
+        (run["world_size"], run["config"]["data"]["batch_size"]) for run in (old, new)
+    )
+    model = new["config"]["model"]
+    if count == new_count:
+        if size != new_size:
+            yield f"data.batch_size was {size}, now {new_size}"
+    elif not model["gather_negatives"] and model["negatives"] != "own_sequence":
+        yield (
+            f"processes were {count}, now {new_count}, which only a run with gathered or "
+            "own_sequence negatives may change"
+        )
+    elif count * size != new_count * new_size:
+        yield (
+            f"the global batch was {count} processes x {size} windows, now {new_count} x {new_size}"
+        )

@@ -1,6 +1,8 @@
 """When and how a run is saved."""
 
 import io
+import signal
+import time
 from pathlib import Path
 from typing import Any
 
@@ -8,39 +10,69 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import Checkpoint as CheckpointCallback
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.utilities import rank_zero_info
+from tqdm import tqdm
 
+from cpc import ranks
+from cpc.errors import Stopped
 from cpc.runs.checkpoint import RUN_KEY, Checkpoint
-from cpc.runs.files import LAST_CHECKPOINT, replacing
+from cpc.runs.files import LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, replacing
+from cpc.runs.signals import StopRequest
+
+POLL_SECONDS = 0.5  # Ranks compare notes this often, since doing so waits for the GPU.
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
     """Lightning's own is not atomic across file systems, and is silent in a read-only folder."""
+
+    def __init__(self, run_dir: Path) -> None:
+        super().__init__()
+        self._backups = {run_dir / LAST_CHECKPOINT: run_dir / PREVIOUS_CHECKPOINT}
+        self.resume_from: Checkpoint | None = None  # Rank 0 has read and checked it for all.
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
         content = io.BytesIO()  # Written in one piece, since torch.save hides a full disk's error.
         torch.save(checkpoint, content)
-        with replacing(Path(path)) as file:
+        with replacing(Path(path), keep_as=self._backups.get(Path(path))) as file:
             file.write(content.getbuffer())
 
     def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
-        return Checkpoint.read(path).content
+        return (self.resume_from or Checkpoint.read(path)).content
 
 
 class SaveLast(CheckpointCallback):
-    """Writes last.ckpt every `every` steps and at the end, with `run` beside the weights."""
+    """Writes last.ckpt by steps, by time, on a signal and at the end, with `run` in it."""
 
-    def __init__(self, run_dir: Path, *, every: int, run: dict[str, Any]) -> None:
-        self._path, self._every, self._run = run_dir / LAST_CHECKPOINT, every, run
-        self._saved_step = 0
+    def __init__(
+        self, run_dir: Path, run: dict[str, Any], stop: StopRequest, *, steps: int, minutes: float
+    ) -> None:
+        self._path, self._run, self._stop = run_dir / LAST_CHECKPOINT, run, stop
+        self._steps, self._seconds = steps, 60 * minutes
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._saved_step = trainer.global_step
+        self._stop.listen()
+        self._step = self._saved_step = self._polled_step = trainer.global_step
+        self._saved_time = self._polled_time = time.monotonic()
+        self._poll_steps, self._is_ending = 1, False
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step % self._every == 0:
+        step, received, is_overdue = trainer.global_step, 0, False
+        # max_time would end a run between accumulated batches, from where it could not resume.
+        self._is_ending |= trainer.should_stop
+        trainer.should_stop, self._step = self._is_ending and step > self._step, step
+        if step >= self._polled_step + self._poll_steps:
+            received, is_overdue = self._poll(trainer)
+        if received or is_overdue or step % self._steps == 0:
             self._save(trainer)
+        if received and step < trainer.max_steps:
+            with tqdm.external_write_mode():
+                rank_zero_info(
+                    f"Stopped by {signal.Signals(received).name}, and saved step {step:,}. "
+                    "The same command continues."
+                )
+            raise Stopped(received)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._save(trainer)
@@ -50,7 +82,23 @@ class SaveLast(CheckpointCallback):
     ) -> None:
         checkpoint[RUN_KEY] = self._run
 
+    def _poll(self, trainer: pl.Trainer) -> tuple[int, bool]:
+        """The signal that any rank has received, and whether any rank's clock asks for a save."""
+        now = time.monotonic()
+        received, is_overdue = self._stop.received, now - self._saved_time >= self._seconds
+        if ranks.count() > 1:
+            notes = [received, is_overdue, now - self._polled_time]
+            agreed = torch.tensor(notes, device=trainer.strategy.root_device)
+            torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
+            received, is_overdue, seconds = agreed.tolist()
+            steps_that_fit = int(self._poll_steps * POLL_SECONDS / seconds)
+            self._poll_steps = max(1, min(2 * self._poll_steps, steps_that_fit))
+        self._polled_step, self._polled_time = trainer.global_step, now
+        return int(received), bool(is_overdue)
+
     def _save(self, trainer: pl.Trainer) -> None:
         if trainer.global_step != self._saved_step:
+            for logger in trainer.loggers:
+                logger.save()  # A resumed run will not log these steps again.
             trainer.save_checkpoint(self._path, weights_only=False)
-            self._saved_step = trainer.global_step
+            self._saved_step, self._saved_time = trainer.global_step, time.monotonic()

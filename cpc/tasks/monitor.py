@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from cpc import ranks
 from cpc.contrast import Outcome
 from cpc.errors import DivergedError
 
@@ -18,6 +19,7 @@ class Monitor(pl.Callback):
     def __init__(self, steps_ahead: range) -> None:
         self._steps_ahead = steps_ahead
         self._totals: Tensor | None = None  # [3, K]: loss, hits and predictions
+        self._seconds = 0.0  # Spent training, over all starts, up to `_logged_time`.
 
     def add(self, outcome: Outcome, windows: int) -> None:
         counts = outcome.step_predictions
@@ -28,7 +30,22 @@ class Monitor(pl.Callback):
         self._windows += windows
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if self._totals is not None:  # From a checkpoint between two logged steps.
+            self._totals = self._totals.to(pl_module.device)
+        self._waited = 0.0
         self._restart(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        totals = ranks.from_all(None if self._totals is None else self._totals.cpu())
+        return {
+            "totals": [each for each in totals if each is not None],
+            "seconds": self._seconds + time.perf_counter() - self._logged_time,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        totals = state_dict["totals"][ranks.rank() :: ranks.count()]
+        self._totals = torch.stack(totals).sum(dim=0) if totals else None
+        self._seconds = state_dict["seconds"]
 
     def on_before_optimizer_step(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, optimizer: Optimizer
@@ -51,13 +68,17 @@ class Monitor(pl.Callback):
         if step == self._logged_step or self._totals is None:
             return
         self._require_finite(trainer, pl_module)
-        totals = trainer.strategy.reduce(self._totals, reduce_op="sum").cpu()
+        totals = ranks.total(self._totals).cpu()
         loss, accuracy = totals[:2] / totals[2]
         summary = {"loss": loss.nanmean().item(), "accuracy": accuracy.nanmean().item()}
         seconds = time.perf_counter() - self._logged_time
+        waited = trainer.datamodule.loader.seconds_waited  # type: ignore[attr-defined]
+        self._seconds += seconds
         metrics = summary | {
             "learning_rate": self._learning_rate,
             "windows_per_second": self._windows * trainer.world_size / seconds,
+            "data_wait_seconds": max(ranks.from_all(waited - self._waited)),
+            "seconds": self._seconds,
         }
         for name, values in ("loss", loss), ("accuracy", accuracy):
             steps = zip(self._steps_ahead, values.tolist(), strict=True)
@@ -69,6 +90,7 @@ class Monitor(pl.Callback):
         trainer.callback_metrics.update(
             {name: torch.tensor(each) for name, each in metrics.items()}
         )
+        self._totals, self._waited = None, waited
         self._restart(trainer)
 
     def on_save_checkpoint(
@@ -86,5 +108,5 @@ class Monitor(pl.Callback):
             )
 
     def _restart(self, trainer: pl.Trainer) -> None:
-        self._totals, self._windows = None, 0
-        self._logged_step, self._logged_time = trainer.global_step, time.perf_counter()
+        self._windows, self._logged_step = 0, trainer.global_step
+        self._logged_time = time.perf_counter()

@@ -12,17 +12,18 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm import tqdm
 
+from cpc import ranks
 from cpc.contrast import Loss, Negatives, Objective, Outcome
-from cpc.contrast.negatives import sequences_per_pool
 from cpc.data.batches import Batch
 from cpc.data.module import ShardDataModule
 from cpc.errors import InputError, require_positive
 from cpc.hardware import can_compile
-from cpc.models import Backbone, Context, Encoder
+from cpc.models import AudioEncoder, Backbone, Context, Encoder
 from cpc.runs import checkpoint as checkpoints
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
-from cpc.tasks.schedule import scheduled
+from cpc.tasks.schedule import follow_schedule, scheduled
+from cpc.tasks.step import TrainingStep
 
 # On an H100, compiling takes about half a minute, and this many scores earn that back.
 SCORES_TO_EARN_COMPILATION = 10**12
@@ -41,6 +42,7 @@ class Pretrain(pl.LightningModule):
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. The default takes all.
         pool_size: Sequences that share negatives. The default is one process's whole batch.
+        gather_negatives: Share negatives between processes, as if they had one large batch.
         learning_rate: AdamW's peak rate.
         weight_decay: AdamW's decay.
         warmup_steps: Steps over which the rate rises from zero.
@@ -61,6 +63,7 @@ class Pretrain(pl.LightningModule):
         negatives: Negatives = "batch",
         num_negatives: int | None = None,
         pool_size: int | None = None,
+        gather_negatives: bool = False,
         learning_rate: float = 2e-4,
         weight_decay: float = 0.0,
         warmup_steps: int = 0,
@@ -83,10 +86,12 @@ class Pretrain(pl.LightningModule):
             negatives=negatives,
             num_negatives=num_negatives,
             pool_size=pool_size,
+            gather=gather_negatives,
         )
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.warmup_steps, self.decay_share = warmup_steps, decay_share
         self._compile, self._cuda_graph = compile, cuda_graph
+        self._was_compiled: bool | None = None  # The choice of the run's first start.
         self._description = checkpoints.describe(self.backbone)
         self._monitor = Monitor(self.objective.steps)
         self._step: Callable[..., tuple[Tensor, ...]] | None = None
@@ -108,9 +113,14 @@ class Pretrain(pl.LightningModule):
             raise InputError("pretraining has no epochs; set --trainer.max_steps instead.")
         if self.trainer.precision in ("16-true", "bf16-true"):
             raise InputError("16-bit weights lose small updates; use precision bf16-mixed.")
-        objective = self.objective
-        pool = sequences_per_pool(objective.negatives, self.data.batch_size, objective.pool_size)
-        self.data.speaker_run = pool if objective.negatives.startswith("same_speaker") else 1
+        if self._cuda_graph and self._communicates:
+            raise InputError("gathered negatives cannot be graphed; drop --model.cuda_graph.")
+        pool = self.objective.pool(self.data.batch_size)
+        self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
+
+    @property
+    def _communicates(self) -> bool:
+        return self.objective.gather and ranks.count() > 1
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         optimizer = torch.optim.AdamW(
@@ -138,11 +148,22 @@ class Pretrain(pl.LightningModule):
         elif gradient_clip_val:
             nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val, foreach=True)
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def on_train_start(self) -> None:
+        follow_schedule(self.trainer)
+        self._noise_generator = torch.Generator(self.device)
+        if ranks.count() > 1:
+            # DDP regroups gradients after its first backward pass, which reorders their sums.
+            # With an empty pass first, the step after a resume has the bits of any other.
+            self.trainer.strategy.training_step(None).backward()  # type: ignore[union-attr]
+            self.zero_grad()
+
+    def training_step(self, batch: Batch | None) -> Tensor:
+        if batch is None:
+            weights = [each.sum() for each in self.parameters() if each.requires_grad]
+            return torch.stack(weights).sum()
         if self._step is None:
             self._step = self._build_step(batch)
-        self._seed_randomness(batch.number)
-        outcome = Outcome(*self._step(batch.inputs, batch.lengths))
+        outcome = Outcome(*self._step(batch.inputs, batch.lengths, self._reseed(batch)))
         self._monitor.add(outcome, len(batch.inputs))
         return outcome.loss
 
@@ -150,7 +171,10 @@ class Pretrain(pl.LightningModule):
         self._step = None  # A graph holds GPU memory, and is tied to this run's shapes.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.KEY] = self._description
+        checkpoint[checkpoints.KEY] = self._description | {"compiled": self._was_compiled}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._was_compiled = checkpoint[checkpoints.KEY].get("compiled")
 
     def _build_step(self, batch: Batch) -> Callable[..., tuple[Tensor, ...]]:
         """Choose the fast path for this device and this length of run, and say what was chosen."""
@@ -161,55 +185,56 @@ class Pretrain(pl.LightningModule):
         latents, negatives = self._batch_sizes(batch)
         windows = len(batch.inputs) * trainer.accumulate_grad_batches
         scores = windows * latents * len(self.objective.steps) * negatives * trainer.max_steps
-        compiled = self._compile
+        compiled = self._compile if self._was_compiled is None else self._was_compiled
         if compiled is None:
-            compiled = is_safe and scores >= SCORES_TO_EARN_COMPILATION and can_compile()
-        # The graph's backward pass runs before float16's loss scaling could protect it.
+            compiled = is_safe and scores >= SCORES_TO_EARN_COMPILATION
+            compiled = all(ranks.from_all(compiled and can_compile()))
+        if compiled and on_gpu and not can_compile():
+            raise InputError("this run is compiled; install a C compiler and Python's headers.")
+        self._was_compiled = compiled
         graphed = is_safe if self._cuda_graph is None else on_gpu and self._cuda_graph
-        graphed &= trainer.precision != "16-mixed"
-        weights = sum(each.numel() for each in self.parameters())
-        with tqdm.external_write_mode():  # The progress bar is already drawn.
-            rank_zero_info(
-                f"{weights:,} weights, loss {self.objective.loss}; "
-                f"a step takes {windows * trainer.world_size} windows of {latents} latents, "
-                f"with {negatives:,} negatives for each prediction\n"
-                f"Running on {self.device.type} x {trainer.world_size}, "
-                f"precision {trainer.precision}, {'compiled' if compiled else 'not compiled'}"
-                f"{', as a CUDA graph' if graphed else ''}"
-            )
+        # The graph's backward pass runs before float16's loss scaling could protect it.
+        graphed &= trainer.precision != "16-mixed" and not self._communicates
+        path = f"{'compiled' if compiled else 'not compiled'}{', as a CUDA graph' * graphed}"
+        self._announce(windows, latents, negatives, path)
         step = TrainingStep(self.backbone, self.objective, compiled=compiled)
-        # A method, since keeping the module itself would put every weight in checkpoints twice.
-        return GraphedLoss(step, batch.inputs, batch.lengths) if graphed else step.forward
+        if graphed:
+            return GraphedLoss(step, batch.inputs, batch.lengths, self._reseed(batch))
+        return step.forward  # Keeping the module would put every weight in checkpoints twice.
 
     def _batch_sizes(self, batch: Batch) -> tuple[int, int]:
         """The latents of a full window, and the negatives of each."""
         with torch.no_grad():
             latents = self.backbone.encoder(batch.inputs[:1])[..., 0].numel()
-        real = torch.ones(len(batch.inputs), latents, dtype=torch.bool)
+        real = torch.ones(self.objective.pool(len(batch.inputs)), latents, dtype=torch.bool)
         return latents, int(self.objective.candidates(real).num_negatives.max())
 
-    def _seed_randomness(self, batch_number: int) -> None:
-        """Make augmentation and drawn negatives depend on the batch, and not on what ran before."""
-        entropy = np.random.SeedSequence([self.data.seed, batch_number, self.global_rank + 1])
-        seed = int(entropy.generate_state(1, np.uint64)[0])
-        torch.default_generator.manual_seed(seed)
+    def _announce(self, windows: int, latents: int, negatives: int, path: str) -> None:
+        encoder, processes = self.backbone.encoder, ranks.count()
+        field = ""
+        if isinstance(encoder, AudioEncoder):
+            field = f", each with a receptive field of {encoder.receptive_field} samples"
+        is_spread = self.objective.pool(self.data.batch_size) > self.data.batch_size
+        scope = ", gathered across processes" if is_spread else ", within its process"
+        weights = sum(each.numel() for each in self.parameters())
+        with tqdm.external_write_mode():  # The progress bar is already drawn.
+            rank_zero_info(
+                f"{weights:,} weights, loss {self.objective.loss}\n"
+                f"Global batch {windows * processes:,} windows of {latents} frames{field}\n"
+                f"{negatives:,} negatives for each prediction{scope if processes > 1 else ''}\n"
+                f"Running on {self.device.type} x {processes}, "
+                f"precision {self.trainer.precision}, {path}"
+            )
+
+    def _reseed(self, batch: Batch) -> Tensor:
+        """Make all randomness depend on the batch alone, and give its noise for augmentation."""
+        shared, own = (
+            int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
+            for key in ([self.data.seed, batch.number, each] for each in (1, ranks.rank() + 2))
+        )
+        torch.default_generator.manual_seed(own)
         if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-
-
-class TrainingStep(nn.Module):
-    """Inputs to loss, in fixed shapes and with no wait for the GPU."""
-
-    def __init__(self, backbone: Backbone, objective: Objective, *, compiled: bool) -> None:
-        super().__init__()
-        self.backbone, self.objective = backbone, objective
-        objective.compiled = compiled
-        views = type(backbone.encoder).training_views
-        self._views = torch.compile(views, dynamic=False) if compiled else views
-
-    def forward(self, inputs: Tensor, lengths: Tensor) -> Outcome:
-        encoder = self.backbone.encoder
-        targets, sources = self._views(encoder, inputs)
-        c, _ = self.backbone.context(sources)
-        outcome: Outcome = self.objective(c, targets, encoder.segment(targets, lengths))
-        return outcome
+            torch.cuda.manual_seed(own)
+        shape = ranks.count(), len(batch.inputs), self.backbone.encoder.noise_dim
+        generator = self._noise_generator.manual_seed(shared)
+        return torch.randn(shape, generator=generator, device=self.device)[ranks.rank()]

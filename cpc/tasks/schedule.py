@@ -1,5 +1,6 @@
 """The learning-rate schedule of every task."""
 
+import pytorch_lightning as pl
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
@@ -17,3 +18,11 @@ def scheduled(
 
     schedule = LambdaLR(optimizer, factor)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def follow_schedule(trainer: pl.Trainer) -> None:
+    """Set this step's rate afresh: a checkpoint holds that of a run which may have been shorter."""
+    for config in trainer.lr_scheduler_configs:
+        if isinstance(schedule := config.scheduler, LambdaLR):
+            for group, factor in zip(schedule.optimizer.param_groups, schedule.lr_lambdas):  # noqa: B905
+                group["lr"] = group["initial_lr"] * factor(trainer.global_step)

@@ -1,6 +1,4 @@
-import os
-import subprocess
-import sys
+import time
 from typing import get_args
 from unittest.mock import MagicMock
 
@@ -12,17 +10,23 @@ import yaml
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.contrast import Loss, Negatives
-from cpc.runs import loggers
+from cpc.data.decoders import AudioWindows
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.pretrain import TrainingStep
-from tests.cli.outputs import metrics, wandb_history, weights
+from cpc.runs.directory import read_record
+from cpc.tasks.step import TrainingStep
+from tests.cli.outputs import metrics, weights
 
 
-def test_a_run_writes_three_files_and_nothing_elsewhere(fit_arguments, tmp_path, monkeypatch):
+def test_a_run_writes_its_files_and_nothing_elsewhere(fit_arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(fit_arguments("a", "--trainer.max_steps", 5)) == 0
     files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    assert files == {"a/config.yaml", "a/metrics.csv", "a/checkpoints/last.ckpt"}
+    assert files - {"a/.lock"} == {
+        "a/config.yaml",
+        "a/metrics.csv",
+        "a/run.json",
+        "a/checkpoints/last.ckpt",
+    }
     rows = metrics(tmp_path / "a")
     assert [row["step"] for row in rows] == [2, 4, 5] and Checkpoint.read("a").step == 5
     for name in "loss", "accuracy":
@@ -59,6 +63,20 @@ def test_same_speaker_modes_get_pools_of_one_speaker(fit_arguments, tmp_path, ne
     assert (pools == pools[:, :1]).all() == negatives.startswith("same_speaker")
 
 
+def test_the_start_says_what_a_step_is(fit_arguments, tmp_path, caplog):
+    assert main(fit_arguments(tmp_path, "--trainer.accumulate_grad_batches", 3)) == 0
+    for fact in "Global batch 12 windows of 30 frames", "720 samples", "59 negatives", "32-true":
+        assert fact in caplog.text
+
+
+def test_slow_data_shows_as_waiting(fit_arguments, tmp_path, monkeypatch):
+    decode = AudioWindows.decode
+    monkeypatch.setattr(AudioWindows, "decode", lambda *each: time.sleep(0.05) or decode(*each))
+    assert main(fit_arguments(tmp_path)) == 0
+    _, before, row = metrics(tmp_path)
+    assert 0.1 <= row["data_wait_seconds"] < row["seconds"] - before["seconds"]
+
+
 def test_an_option_beats_the_recipe_wherever_it_stands(fit_arguments, tmp_path):
     assert main(["fit", "--model.steps", "2", *fit_arguments(tmp_path)[1:]]) == 0
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"]["steps"] == 2
@@ -90,10 +108,11 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
     fit_arguments, tmp_path, refusal, monkeypatch
 ):
     forward, factors = TrainingStep.forward, iter([1, 1, 1, 1, torch.nan, 1])
-    monkeypatch.setattr(TrainingStep, "forward", lambda s, x, n: forward(s, x * next(factors), n))
+    monkeypatch.setattr(TrainingStep, "forward", lambda s, x, *n: forward(s, x * next(factors), *n))
     options = ["--checkpoint_every", 1, "--trainer.log_every_n_steps", 100]
     assert "not finite by step 5" in refusal(*fit_arguments(tmp_path, *options))
     assert Checkpoint.read(tmp_path).step == 4
+    assert "not finite" in read_record(tmp_path)["failure"]
     assert all(each.isfinite().all() for each in weights(tmp_path).values())
 
 
@@ -106,6 +125,9 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
         (["--model.alpha", "0.9"], "does nothing for infonce"),
         (["--trainer.overfit_batches", "1"], "does not apply"),
         (["--trainer.fast_dev_run", "true"], "does not apply"),
+        (["--trainer.logger", "true"], "pass --wandb"),
+        (["--trainer.strategy", "ddp_spawn"], "only DDP"),
+        (["--checkpoint_minutes", "0"], "not positive"),
         (["--model.steps", "30"], "cannot predict 30 ahead"),
         (["--model.encoder", "nowhere.Encoder"], "nowhere"),
         (["--model.context.dim", "0"], "dim=0"),
@@ -151,38 +173,3 @@ def test_a_users_own_config_file_is_never_overwritten(fit_arguments, tmp_path, r
     (tmp_path / "config.yaml").write_text("mine")
     assert "choose a new --run_dir" in refusal(*fit_arguments(tmp_path))
     assert (tmp_path / "config.yaml").read_text() == "mine"
-
-
-def test_wandb_gets_the_rows_of_the_csv(fit_arguments, tmp_path):
-    command = [sys.executable, "-m", "cpc", *fit_arguments(tmp_path / "a", "--wandb", "trial")]
-    subprocess.run(command, check=True, env=os.environ | {"HOME": str(tmp_path)})
-    (log,) = (tmp_path / "a").glob("wandb/offline-run-*/*.wandb")
-    for got, want in zip(wandb_history(log), metrics(tmp_path / "a"), strict=True):
-        assert got["trainer/global_step"] == want.pop("step")
-        assert {name: got[name] for name in want} == pytest.approx(want, rel=1e-5)
-
-
-def test_without_a_key_wandb_is_started_offline(tmp_path, monkeypatch):
-    wandb, logger = MagicMock(), MagicMock()
-    wandb.setup().settings.mode, wandb.login.return_value = "online", False
-    monkeypatch.setitem(sys.modules, "wandb", wandb)
-    monkeypatch.setattr(loggers, "WandbLogger", logger)
-    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path))
-    with loggers.wandb_loggers("trial", tmp_path, "id", {}):
-        assert logger.call_args.kwargs["mode"] == "offline"
-    wandb.login.assert_called_once_with(prompt=False, verify=False)
-
-
-def test_two_ranks_equal_one_of_twice_the_batch(fit_arguments, tmp_path):
-    plain = ["--model.encoder.band_mask", 0, "--model.encoder.colouring", 0]
-    assert main(fit_arguments(tmp_path / "one", *plain, "--data.batch_size", 8)) == 0
-    two = fit_arguments(tmp_path / "two", *plain, "--trainer.devices", 2)
-    loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run(
-        [sys.executable, "-m", "cpc", *two], check=True, env=os.environ | loopback, timeout=200
-    )
-    torch.testing.assert_close(
-        weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0
-    )
-    for got, want in zip(metrics(tmp_path / "two"), metrics(tmp_path / "one"), strict=True):
-        assert got["loss"] == pytest.approx(want["loss"], abs=1e-5)

@@ -1,16 +1,20 @@
-import os
+import resource
 import shutil
 import signal
 
 import pytest
-import torch
+import pytorch_lightning as pl
 
-from cpc.cli import main
+from cpc.cli import fit, main
 from cpc.data.synthetic import write_corpus
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.pretrain import Pretrain
-from tests.cli.outputs import metrics, weights
+from cpc.runs.directory import read_record
+from cpc.tasks import pretrain
+from tests.cli.jobs import eventually, fault
+from tests.cli.outputs import assert_same_run, metrics
 from tests.data.recordings import prepare
+
+RANDOM = ["--model.loss", "i_alpha", "--model.num_negatives", 9, "--trainer.max_steps", 10]
 
 
 @pytest.fixture
@@ -18,42 +22,105 @@ def finished(run, tmp_path):
     return shutil.copytree(run, tmp_path / "copy")
 
 
+@pytest.fixture
+def unfinished(fit_arguments, tmp_path):
+    """Stopped at step 5 of 6, with step 4 in previous.ckpt."""
+    options = ["--checkpoint_every", 2, *fault("SIGTERM", 5)]
+    assert main(fit_arguments(tmp_path / "run", *options)) == 143
+    return tmp_path / "run"
+
+
 @pytest.mark.parametrize("accumulation", [1, 2])
-def test_a_stopped_run_ends_with_the_bits_of_an_unbroken_one(
-    fit_arguments, tmp_path, monkeypatch, accumulation
+def test_each_signal_saves_and_the_run_ends_as_an_unbroken_one(
+    fit_arguments, tmp_path, accumulation
 ):
-    options = ["--model.loss", "i_alpha", "--model.num_negatives", 9, "--checkpoint_every", 4]
-    options += ["--trainer.max_steps", 10, "--trainer.accumulate_grad_batches", accumulation]
+    options = [*RANDOM, "--trainer.accumulate_grad_batches", accumulation]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert main(fit_arguments(whole, *options)) == 0
-
-    def terminate_late(task, *_):
-        if task.global_step == 7:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    with monkeypatch.context() as patched, pytest.raises(SystemExit, match="143"):
-        patched.setattr(Pretrain, "on_train_batch_end", terminate_late)
-        main(fit_arguments(broken, *options))
-    assert Checkpoint.read(broken).step == 4 and metrics(broken)[-1]["step"] == 6
-    assert main(fit_arguments(broken, *options)) == 0
-    torch.testing.assert_close(weights(broken), weights(whole), rtol=0, atol=0)
-    histories = [[(row["step"], row["loss"]) for row in metrics(each)] for each in (broken, whole)]
-    assert histories[0] == histories[1]
+    for name, step in ("SIGTERM", 3), ("SIGUSR1", 4), ("SIGUSR1", 7):
+        status = main(fit_arguments(broken, *options, *fault(name, step)))
+        assert status == 128 + signal.Signals[name] and Checkpoint.read(broken).step == step
+    assert main(fit_arguments(broken, *options, *fault("SIGTERM", 10))) == 0  # It is finished.
+    assert_same_run(broken, whole)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
-def test_a_finished_run_is_left_alone_and_more_steps_extend_it(fit_arguments, run, finished):
+def test_ctrl_c_saves_too(fit_arguments, tmp_path):
+    assert main(fit_arguments(tmp_path, *fault("SIGINT", 3))) == 130
+    assert Checkpoint.read(tmp_path).step == 3
+
+
+def test_a_stuck_process_still_exits_after_a_signal(fit_arguments, tmp_path, start):
+    script = "import sys, cpc.cli, cpc.runs.signals as s; s.GRACE_SECONDS = 0.5; cpc.cli.main()"
+    arguments = fit_arguments(tmp_path / "run", *fault("SIGTERM", 2, sleep=1000))
+    assert "still busy" in start(arguments, launcher=["-c", script]).ends_with(143)
+
+
+def test_a_second_job_is_refused_until_the_first_is_killed(
+    fit_arguments, run, tmp_path, start, refusal
+):
+    folder = tmp_path / "run"
+    job = start(fit_arguments(folder, "--data.num_workers", 1, *fault("", 4, sleep=1000)))
+    eventually(lambda: (folder / "metrics.csv").exists() and metrics(folder))
+    before, identity = metrics(folder), read_record(folder)["id"]
+    assert "another job is running" in refusal(*fit_arguments(folder))
+    assert metrics(folder) == before
+    job.process.kill()
+    assert main(fit_arguments(folder)) == 0
+    assert [row["step"] for row in metrics(folder)] == [2, 4, 6]
+    assert read_record(folder)["id"] == identity  # Though no checkpoint had been written.
+    eventually(lambda: not job.survivors())
+
+
+def test_checkpoints_also_go_by_time(fit_arguments, tmp_path):
+    options = ["--checkpoint_minutes", 0.02, *fault("", 2, sleep=1.3)]
+    assert main(fit_arguments(tmp_path, *options, "--trainer.max_steps", 3)) == 0
+    assert Checkpoint.read(tmp_path / "checkpoints/previous.ckpt").step == 2
+
+
+def test_a_finished_run_is_left_alone(fit_arguments, run, finished):
     assert main(fit_arguments(finished)) == 0
     for name in "checkpoints/last.ckpt", "metrics.csv", "config.yaml":
         assert (finished / name).read_bytes() == (run / name).read_bytes()
-    assert main(fit_arguments(finished, "--trainer.max_steps", 8)) == 0
-    assert [row["step"] for row in metrics(finished)] == [2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("accumulation", [1, 3])
+def test_an_extended_run_equals_the_longer_one(fit_arguments, tmp_path, accumulation):
+    # The short run decays only after its last step, so it is the start of the long one.
+    options = ["--model.decay_share", 0.1, "--trainer.accumulate_grad_batches", accumulation]
+    for name, steps in ("long", 12), ("short", 6), ("short", 12):
+        assert main(fit_arguments(tmp_path / name, *options, "--trainer.max_steps", steps)) == 0
+    assert_same_run(tmp_path / "short", tmp_path / "long")
+
+
+class StopWithinStep(pl.Callback):
+    """As --trainer.max_time may."""
+
+    def on_train_batch_end(self, trainer, task, outputs, batch, index):
+        trainer.should_stop = batch.number == 9
+
+
+def test_a_stop_between_accumulated_batches_resumes_exactly(fit_arguments, tmp_path):
+    options = ["--trainer.accumulate_grad_batches", 3]
+    stop = ["--trainer.callbacks", f"{__name__}.StopWithinStep"]
+    for name, more in ("whole", []), ("broken", stop), ("broken", []):
+        assert main(fit_arguments(tmp_path / name, *options, *more)) == 0
+    states = [Checkpoint.read(tmp_path / each).content for each in ("whole", "broken")]
+    assert states[0]["state_dict"]["objective.heads"].equal(
+        states[1]["state_dict"]["objective.heads"]
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "difference"),
     [
         (["--model.loss", "nwj"], "model.loss was infonce, now nwj"),
+        (["--model.learning_rate", "0.1"], "model.learning_rate was 0.004, now 0.1"),
         (["--model.context.dim", "8"], "model.context.dim was 32, now 8"),
+        (["--model.compile", "true"], "model.compile was False, now True"),
+        (["--data.batch_size", "2"], "data.batch_size was 4, now 2"),
+        (["--trainer.max_steps", "5"], "trainer.max_steps was 6, now 5"),
+        (["--trainer.precision", "bf16-mixed"], "was 32-true, now bf16-mixed"),
         (["--seed_everything", "3"], "seed_everything was 0, now 3"),
     ],
 )
@@ -68,3 +135,65 @@ def test_moved_shards_are_fine_but_other_data_is_refused(fit_arguments, shards, 
     write_corpus(finished.parent / "audio", speakers=2, utterances=2, seconds=2)
     other = prepare(finished.parent).folder
     assert "other data" in refusal(*fit_arguments(finished, "--data.path", other))
+
+
+@pytest.mark.parametrize("had_bf16", [False, True])
+def test_other_hardware_keeps_the_first_choices(
+    fit_arguments, tmp_path, monkeypatch, caplog, had_bf16
+):
+    arguments = fit_arguments(tmp_path, "--trainer.precision", "null")
+    monkeypatch.setattr(pretrain.torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr("cpc.contrast.scoring._prepared", lambda function, _: function)
+    monkeypatch.setattr(fit, "has_fast_bf16", lambda _: had_bf16)
+    assert main([*arguments, "--model.compile", "true", *fault("SIGTERM", 2)]) == 143
+    monkeypatch.setattr(fit, "has_fast_bf16", lambda _: not had_bf16)
+    assert main(arguments) == 0
+    precision = "bf16-mixed" if had_bf16 else "32-true"
+    assert caplog.text.count(f"precision {precision}, compiled") == 2
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "gone"])
+def test_a_damaged_checkpoint_falls_back_and_says_so(
+    fit_arguments, run, unfinished, caplog, damage
+):
+    last = unfinished / "checkpoints/last.ckpt"
+    content = bytearray(last.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 300] = b"x" * 300
+    last.unlink() if damage == "gone" else last.write_bytes(
+        content[: 999 if damage == "cut" else None]
+    )
+    assert main(fit_arguments(unfinished)) == 0
+    assert "falling back to" in caplog.text and "previous.ckpt, step 4" in caplog.text
+    assert Checkpoint.read(last.with_name("previous.ckpt")).step == 4
+    assert_same_run(unfinished, run)
+
+
+def test_with_no_sound_checkpoint_nothing_starts_over(fit_arguments, unfinished, refusal):
+    for path in (unfinished / "checkpoints").iterdir():
+        path.write_bytes(b"damaged")
+    assert "is damaged" in refusal(*fit_arguments(unfinished))
+    assert len(metrics(unfinished)) == 2
+
+
+def test_a_torn_end_of_the_metrics_is_dropped(fit_arguments, run, unfinished):
+    with (unfinished / "metrics.csv").open("ab") as file:
+        file.write(b"6,0.\0\0\0\0\0\n\0")
+    assert main(fit_arguments(unfinished)) == 0
+    assert_same_run(unfinished, run)
+
+
+def test_a_full_disk_is_loud_and_keeps_both_checkpoints(fit_arguments, unfinished, refusal):
+    before = {path: path.read_bytes() for path in (unfinished / "checkpoints").iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (min(map(len, before.values())) // 2, limits[1]))
+    try:
+        assert "last.ckpt: File too large" in refusal(*fit_arguments(unfinished))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in (unfinished / "checkpoints").iterdir()} == before
+
+
+def test_an_unwritable_folder_stops_the_run_before_its_first_step(fit_arguments, tmp_path, refusal):
+    (tmp_path / "checkpoints").write_text("a file in the way, which stops even root")
+    assert "checkpoints" in refusal(*fit_arguments(tmp_path))
+    assert not (tmp_path / "metrics.csv").exists()

@@ -62,6 +62,17 @@ def test_a_window_holds_one_file_and_then_marked_silence(tmp_path):
             assert (window[:length] == window[0]).all() and not window[length:].any()
 
 
+def test_no_two_windows_of_a_step_overlap_over_ranks_and_accumulated_batches(shards):
+    data, layout = Shards(shards), {"batch_size": 5, "world_size": 3, "accumulation": 4}
+    ranks = [
+        Batches(data, data.items("train"), AudioWindows(8000), seed=0, rank=rank, **layout)
+        for rank in range(3)
+    ]
+    windows = np.concatenate([each.windows(n) for each in ranks for n in range(4, 8)], axis=1).T
+    for (item, start), (other, other_start) in combinations(windows, 2):
+        assert item != other or abs(start - other_start) >= 8000
+
+
 def test_crops_differ_by_step_rank_and_seed_but_not_by_workers(shards):
     def batches(batch_size=2, seed=0, **ranks):
         data = Shards(shards)

@@ -49,7 +49,8 @@ def test_a_frame_sees_exactly_its_stated_receptive_field(encoder):
 def test_neither_the_future_nor_a_batch_mate_reaches_the_context_in_training(backbone):
     def contexts(audio):
         torch.manual_seed(1)
-        return backbone.context(backbone.encoder.training_views(audio)[1])[0]
+        _, sources = backbone.encoder.training_views(audio, torch.randn(len(audio), 6))
+        return backbone.context(sources)[0]
 
     audio, encoder = noise(2, 4800), backbone.train().encoder
     unseen = encoder.samples_seen(10) - encoder.left_padding
@@ -78,7 +79,7 @@ def test_silence_gives_finite_features_and_gradients(backbone):
 
 def test_only_the_context_side_is_augmented():
     encoder, audio = ENCODERS["log-mel"](), torch.randn(2, 1600)
-    targets, sources = encoder.training_views(audio)
+    targets, sources = encoder.training_views(audio, torch.randn(len(audio), 6))
     torch.testing.assert_close(targets, encoder(audio))
     assert not torch.allclose(sources, targets, atol=1e-3)
 

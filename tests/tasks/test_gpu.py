@@ -16,8 +16,8 @@ from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.contrast import Objective, scoring
 from cpc.tasks.cuda_graph import GraphedLoss
-from cpc.tasks.pretrain import TrainingStep
 from cpc.tasks.probe import evaluation
+from cpc.tasks.step import TrainingStep
 from tests.cli.outputs import metrics, weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -33,7 +33,7 @@ def training_step(context=models.GRUContext, compiled=False, **options):
 
 def batch(device="cuda"):
     lengths = torch.tensor([4800, 4800, 2000, 4800], device=device)
-    return 0.05 * torch.randn(4, 4800, device=device), lengths
+    return 0.05 * torch.randn(4, 4800, device=device), lengths, torch.zeros(4, 0, device=device)
 
 
 def gradient(loss, module):
@@ -48,11 +48,11 @@ def test_the_bfloat16_graph_is_close_to_float64(loss, compiled, monkeypatch):
     context = {"nwj": models.LSTMContext, "i_alpha": models.TransformerContext}.get(
         loss, models.GRUContext
     )
-    step, (audio, lengths) = training_step(context, compiled, loss=loss), batch("cpu")
+    step, (audio, lengths, noise) = training_step(context, compiled, loss=loss), batch("cpu")
     exact = TrainingStep(deepcopy(step.backbone), deepcopy(step.objective), compiled=False).double()
-    want = exact(audio.double(), lengths).loss
+    want = exact(audio.double(), lengths, noise).loss
     with torch.autocast("cuda", torch.bfloat16):
-        got = GraphedLoss(step.cuda(), *batch())(audio.cuda(), lengths.cuda())[0]
+        got = GraphedLoss(step.cuda(), *batch())(audio.cuda(), lengths.cuda(), noise.cuda())[0]
     assert got.item() == pytest.approx(want.item(), abs=0.02)
     similarity = torch.cosine_similarity(gradient(got, step).cpu(), gradient(want, exact), dim=0)
     assert similarity > 0.98  # Rounding flips a few ReLUs.
@@ -122,8 +122,7 @@ def test_a_probe_on_the_gpu_agrees_with_the_cpu(run, shards, tmp_path, monkeypat
     monkeypatch.setattr(evaluation, "MIN_STEPS", 300)
     command = ["probe", str(run), "--data", str(shards), "--task", "phone", "--out"]
     assert main([*command, str(tmp_path / "gpu")]) == 0
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert main([*command, str(tmp_path / "cpu")]) == 0
+    assert main([*command, str(tmp_path / "cpu"), "--trainer.accelerator", "cpu"]) == 0
     gpu, cpu = (json.loads((tmp_path / name).read_text()) for name in ("gpu", "cpu"))
     assert gpu["accuracy"] == pytest.approx(cpu["accuracy"], abs=0.01)
     assert gpu["baselines"] == pytest.approx(cpu["baselines"], abs=0.01)

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cpc import hardware, models
 from cpc.contrast import Objective, scoring
-from cpc.tasks.pretrain import TrainingStep
+from cpc.tasks.step import TrainingStep
 
 ENCODERS = [
     partial(models.WaveformEncoder, channels=[8] * 5),
@@ -45,7 +45,7 @@ def test_the_compiled_step_is_the_same_and_compiles_once_with_no_break(encoder, 
         for compiled in False, True:
             step = TrainingStep(backbone, objective, compiled=compiled)
             torch.manual_seed(lengths[1])
-            loss = step(audio, torch.tensor(lengths)).loss
+            loss = step(audio, torch.tensor(lengths), torch.randn(2, 6)).loss
             results.append(torch.autograd.grad(loss, list(step.parameters())))
         torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
     scoring._prepared.cache_clear()
@@ -57,7 +57,7 @@ def test_the_compiled_step_is_the_same_and_compiles_once_with_no_break(encoder, 
 def test_a_step_never_reads_a_value_back(encoder, options):
     step = TrainingStep(*parts(encoder, **options), compiled=False)
     with Operators() as operators:
-        step(torch.randn(2, 1600), torch.tensor([1600, 700])).loss.backward()
+        step(torch.randn(2, 1600), torch.tensor([1600, 700]), torch.randn(2, 6)).loss.backward()
     waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert operators.seen and not [each for each in operators.seen if waits & set(each.tags)]
 

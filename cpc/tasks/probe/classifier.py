@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
+from cpc import ranks
 from cpc.tasks.probe.store import Labelled
 from cpc.tasks.schedule import scheduled
 
@@ -20,14 +21,18 @@ class Probe(pl.LightningModule):
     The weights act on standardised features. They are learned in whitened coordinates, which
     changes no optimum, but lets Adam reach it in a few passes however the features correlate.
     `sample` [frames, dim] gives those statistics. `hidden` adds a layer of that many ReLU units.
+    `emphasis` scales this rank's errors, so that every frame of every rank counts the same.
     """
 
     mean: Tensor
     scale: Tensor
     whitener: Tensor
 
-    def __init__(self, sample: Tensor, classes: int, *, hidden: int | None = None) -> None:
+    def __init__(
+        self, sample: Tensor, classes: int, *, hidden: int | None = None, emphasis: float = 1.0
+    ) -> None:
         super().__init__()
+        self._emphasis = emphasis
         deviation, mean = torch.std_mean(sample, dim=0)
         scale = (1 / deviation).where(deviation > 1e-6 * mean.abs(), 0)  # Constants get no say.
         standard = (sample - mean) * scale
@@ -39,7 +44,7 @@ class Probe(pl.LightningModule):
         self.weight = nn.Parameter(torch.zeros(heads, hidden or classes, dim))
         self.bias = nn.Parameter(torch.zeros(heads, hidden or classes, 1))
         self.output_weight = nn.Parameter(torch.zeros(heads, classes, hidden)) if hidden else None
-        self.output_bias = nn.Parameter(torch.zeros(heads, classes, 1))
+        self.output_bias = nn.Parameter(torch.zeros(heads, classes, 1), requires_grad=bool(hidden))
         if hidden:
             nn.init.normal_(self.weight, std=dim**-0.5)
 
@@ -56,9 +61,9 @@ class Probe(pl.LightningModule):
 
     def training_step(self, batch: Labelled) -> Tensor:
         logits, squares = self(batch.features)
-        errors = F.cross_entropy(logits, batch.labels.expand(len(logits), -1)) * len(logits)
+        errors = F.cross_entropy(logits, batch.labels.expand(len(logits), -1))
         penalties = (penalty / 2 * each for penalty, each in zip(PENALTIES, squares, strict=True))
-        return sum(penalties, errors)
+        return sum(penalties, errors * len(logits) * self._emphasis)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         rate = 0.01 if self.output_weight is None else 0.005
@@ -67,10 +72,11 @@ class Probe(pl.LightningModule):
 
     @torch.no_grad()
     def accuracies(self, pieces: Iterable[Labelled]) -> tuple[list[float], int]:
-        """Each head's accuracy over all the frames of `pieces`, and the number of frames."""
+        """Each head's accuracy over the `pieces` of all ranks, and the number of frames."""
         hits, frames = torch.zeros(len(PENALTIES), dtype=torch.int64), 0
         for features, labels in pieces:
             logits, _ = self(features.to(self.device))
             hits += (logits.max(dim=1).indices.cpu() == labels).sum(dim=1)
             frames += len(labels)
-        return [count / frames for count in hits.tolist()], frames
+        frames = sum(ranks.from_all(frames))
+        return [count / frames for count in sum(ranks.from_all(hits), 0 * hits).tolist()], frames

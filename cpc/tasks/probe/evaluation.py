@@ -2,23 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import repeat
 from tempfile import TemporaryFile
 from typing import Any, Literal
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from tqdm import tqdm
 
-from cpc.data.shards import Shards
+from cpc import ranks
+from cpc.data.shards import Integers, Shards
 from cpc.data.splits import hold_out
 from cpc.errors import InputError, require_positive
 from cpc.models import AudioEncoder, Backbone, Context, MFCCEncoder
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.progress import StepProgressBar
 from cpc.tasks.probe.classifier import PENALTIES, Probe
 from cpc.tasks.probe.frames import Alignment, Labelling, Task, extract
-from cpc.tasks.probe.store import FeatureStore, Labelled
+from cpc.tasks.probe.machine import Machine
+from cpc.tasks.probe.store import BUFFER_FRAMES, FeatureStore, Labelled
 from cpc.tasks.probe.supervised import Supervised, labelled_windows
 
 VERSION = 1
@@ -44,10 +46,11 @@ def evaluate(
     *,
     supervised_steps: int | None = None,
     trust: Sequence[str] = (),
+    machine: Machine | None = None,
 ) -> dict[str, Any]:
     """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
     require_positive(hidden=protocol.hidden, supervised=supervised_steps)
-    bench = Bench(shards, protocol)
+    bench = Bench(shards, protocol, machine)
     rows = {
         "cpc": bench.probe_backbone("cpc", checkpoint.backbone(trust=trust)),
         "random": bench.probe_backbone(
@@ -84,10 +87,10 @@ def evaluate(
 class Bench:
     """The splits and the procedure that a checkpoint and all its baselines share."""
 
-    def __init__(self, shards: Shards, protocol: Protocol) -> None:
-        self.protocol = protocol
+    def __init__(self, shards: Shards, protocol: Protocol, machine: Machine | None = None) -> None:
+        self.protocol, self.machine = protocol, machine or Machine()
         self.labelling = Labelling(shards, protocol.task, protocol.alignment)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = self.machine.trainer().strategy.root_device
         train, test = self.labelling.items("train"), self.labelling.items("test")
         speakers = shards.index["group"]
         is_dev = hold_out(speakers[train], share=DEV_SHARE, seed=protocol.seed)
@@ -111,10 +114,11 @@ class Bench:
 
     def probe(self, name: str, encoder: AudioEncoder, context: Context | None) -> dict[str, Any]:
         def features(split: str) -> Iterable[Labelled]:
-            items = self.splits[split]
+            items = self._own(self.splits[split])
             pieces = extract(encoder, context, self.labelling, items, self.device)
             label = f"{name}: {split} features"
-            return tqdm(pieces, label, len(items), leave=False, unit="file", disable=None)
+            quiet = True if ranks.rank() else None
+            return tqdm(pieces, label, len(items), leave=False, unit="file", disable=quiet)
 
         for network in filter(None, (encoder, context)):
             network.eval().to(self.device)
@@ -133,10 +137,16 @@ class Bench:
         with TemporaryFile() as file:
             store = FeatureStore(file, pieces)
             generator = torch.manual_seed(self.protocol.seed)
-            sample = next(store.buffers(generator)).features
-            probe = Probe(sample, self.labelling.classes, hidden=self.protocol.hidden)
-            steps = max(MIN_STEPS, MIN_PASSES * store.frames // BATCH_FRAMES)
-            self._train(probe, store.batches(BATCH_FRAMES, generator), steps)
+            frames = sum(ranks.from_all(store.frames))
+            share = store.frames / frames
+            own = next(store.buffers(generator)).features if share else torch.empty(0)
+            sample = torch.cat(ranks.from_all(own[: round(share * BUFFER_FRAMES)].contiguous()))
+            options = {"hidden": self.protocol.hidden, "emphasis": share * ranks.count()}
+            probe = Probe(sample, self.labelling.classes, **options)  # type: ignore[arg-type]
+            batches: Iterator[Labelled] = store.batches(round(share * BATCH_FRAMES) or 1, generator)
+            if not share:  # A rank with no file still takes each step, with no emphasis.
+                batches = repeat(Labelled(sample[:1], torch.zeros(1, dtype=torch.int64)))
+            self._train(probe, batches, max(MIN_STEPS, MIN_PASSES * frames // BATCH_FRAMES))
         return probe.to(self.device)
 
     def train_on_labels(self, backbone: Backbone, steps: int) -> None:
@@ -147,17 +157,14 @@ class Bench:
         self._train(task, windows, steps)
 
     def _train(self, task: pl.LightningModule, batches: Iterator[Any], steps: int) -> None:
-        trainer = pl.Trainer(
-            accelerator=self.device.type,
-            devices=1,
-            plugins=[LightningEnvironment()],  # One process, also inside a SLURM allocation.
-            max_steps=steps,
-            logger=False,
-            callbacks=[StepProgressBar(transient=True)],
-            enable_checkpointing=False,
-            enable_model_summary=False,
-        )
-        trainer.fit(task, batches)
+        self.machine.trainer(steps).fit(task, batches)
+
+    def _own(self, items: Integers) -> Integers:
+        """This rank's items. They are dealt by length, so that each rank has as much to do."""
+        if ranks.count() == 1:
+            return items
+        by_length = items[np.argsort(self.labelling.shards.index["length"][items], kind="stable")]
+        return by_length[ranks.rank() :: ranks.count()]
 
 
 def _audio_encoder(backbone: Backbone) -> AudioEncoder:

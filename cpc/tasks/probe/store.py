@@ -19,7 +19,7 @@ class FeatureStore:
     """Rows of float32 in `file`, each a frame's features and then its label."""
 
     def __init__(self, file: BinaryIO, pieces: Iterable[Labelled]) -> None:
-        self._file, self.frames = file, 0
+        self._file, self.frames, self.dim = file, 0, 0
         for features, labels in pieces:
             file.write(torch.cat([features.float(), labels[:, None].float()], dim=1).numpy().data)
             self.frames += len(labels)

@@ -23,6 +23,7 @@ class Supervised(pl.LightningModule):
     def __init__(self, backbone: Backbone, classes: int, *, features: str) -> None:
         super().__init__()
         self.backbone, self._features = backbone.train().requires_grad_(), features
+        backbone.context.requires_grad_(features == "c")
         self.head = nn.Linear(
             (backbone.context if features == "c" else backbone.encoder).dim, classes
         )

@@ -1,0 +1,36 @@
+#!/bin/bash
+# Three losses by three seeds, one GPU each, with a phone and a speaker probe of every run:
+#
+#   sbatch sweep.sbatch SHARDS OUT --config speech-fast
+#
+# Further arguments go to `cpc fit`. Submit it again to finish what is left.
+#SBATCH --job-name=cpc-sweep
+#SBATCH --array=0-8
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=1
+#SBATCH --cpus-per-task=6
+#SBATCH --time=24:00:00
+#SBATCH --signal=USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+shards=${1:?give the shards} out=${2:?give a folder for the runs}
+shift 2
+losses=(infonce i_alpha nwj)
+loss=${losses[SLURM_ARRAY_TASK_ID % ${#losses[@]}]}
+seed=$((SLURM_ARRAY_TASK_ID / ${#losses[@]}))
+run=$out/$loss-seed$seed
+
+step() {
+    srun --cpus-per-task="$SLURM_CPUS_PER_TASK" cpc "$@"
+    status=$?
+    if [ "$status" -eq 138 ]; then # The early signal.
+        scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+    fi
+    [ "$status" -eq 0 ] || exit "$status"
+}
+
+step fit --data.path "$shards" --run_dir "$run" --model.loss "$loss" --seed_everything "$seed" "$@"
+step probe "$run" --data "$shards" --task speaker
+step probe "$run" --data "$shards" --task phone

@@ -1,0 +1,119 @@
+"""Finds the shards that a path names, when it is not a folder from `cpc prepare`."""
+
+import glob
+import math
+import re
+import zlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from io import BufferedReader
+from pathlib import Path
+from threading import Event
+
+from braceexpand import braceexpand
+
+from cpc.data.download import Download, is_url, without_secrets
+from cpc.data.lists import read_lines
+from cpc.data.manifest import MANIFEST
+from cpc.errors import InputError
+
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+MAX_SHARDS, HEAD_BYTES = 1_000_000, 2**16
+
+
+@dataclass(frozen=True)
+class Source:
+    """One shard, as it was when the job started."""
+
+    location: str = field(repr=False)  # A URL may hold a signature, so messages use `name`.
+    size: int  # 0 if a server does not say.
+    head_crc32: int
+
+    @property
+    def name(self) -> str:
+        return without_secrets(self.location)
+
+    def open(self, closed: Event) -> BufferedReader | Download:
+        file, size = _open(self.location, closed)
+        if size != self.size:
+            file.close()
+            raise InputError(f"{self.name} changed during the run; restore it, and run again.")
+        return file
+
+
+def find_locations(path: str) -> list[str] | None:
+    """The files or URLs to stream, or None if `path` is to be read as a prepared folder."""
+    if Path(path).is_dir():
+        locations = _in_folder(Path(path))
+    elif path.lower().endswith(".txt") and not is_url(path):
+        lines = read_lines(Path(path))
+        locations = [each for _, line in lines for each in _expand(line, Path(path).parent)]
+        if not locations:
+            raise InputError(f"{path} lists no shards; write one file or URL a line.")
+    elif re.search(r"[:{*?]", path) or Path(path).is_file() or path.endswith(TAR_SUFFIXES):
+        locations = _expand(path, Path())
+    else:
+        return None
+    for name, times in Counter(locations).most_common(1):
+        if times > 1:
+            raise InputError(f"{without_secrets(name)} is named {times} times; name it once.")
+    return locations or None
+
+
+def inspect(locations: list[str]) -> list[Source]:
+    """Look at the start of every shard, so that a missing one stops the job now."""
+
+    def look(location: str) -> Source:
+        file, size = _open(location, None)
+        with file:
+            return Source(location, size, zlib.crc32(file.read(HEAD_BYTES)))
+
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(look, locations))
+
+
+def _open(location: str, closed: Event | None) -> tuple[BufferedReader | Download, int]:
+    if is_url(location):
+        download = Download(location, closed)
+        return download, download.size
+    return Path(location).open("rb"), Path(location).stat().st_size
+
+
+def _in_folder(folder: Path) -> list[str]:
+    if (folder / MANIFEST).exists():
+        return []
+    names = sorted(each.name for each in folder.iterdir() if not each.name.startswith("."))
+    names = [name for name in names if name.endswith(TAR_SUFFIXES)]
+    if len(series := sorted({re.sub(r"\d+", "*", name) for name in names})) > 1:
+        raise InputError(  # One of them may be a test split.
+            f"{folder} has no {MANIFEST}, and several series of shards ({', '.join(series[:4])}); "
+            f"name those to train on, as in '{folder / series[-1]}'."
+        )
+    return [str(folder / name) for name in names]
+
+
+def _expand(pattern: str, base: Path) -> list[str]:
+    shown = without_secrets(pattern)
+    if not is_url(pattern) and re.match(r"pipe:|\w\w+://", pattern):
+        raise InputError(
+            f"{pattern.partition(':')[0]}: addresses are not opened; give files, or http(s) URLs "
+            "such as an object store's signed ones."
+        )
+    ranges = re.findall(r"\{(\d+)\.\.(\d+)", pattern)
+    if math.prod(abs(int(last) - int(first)) + 1 for first, last in ranges) > MAX_SHARDS:
+        raise InputError(f"{shown} names over {MAX_SHARDS:,} shards; narrow it.")
+    try:
+        names = list(braceexpand(pattern, escape=False))
+    except ValueError as error:
+        raise InputError(f"{shown} has unbalanced braces; write them as {{000..127}}.") from error
+    if is_url(pattern):
+        return names
+    found = []
+    for name in names:
+        literal = base / Path(name).expanduser()
+        matches = [str(literal)] if literal.is_file() else sorted(glob.glob(str(literal)))  # noqa: PTH207
+        if not matches:
+            raise InputError(f"{literal} does not exist; correct --data.path.")
+        found += matches
+    return found

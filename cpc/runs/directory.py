@@ -1,0 +1,135 @@
+"""A run directory as one job holds it. Only rank 0 touches it, so the others need not see it."""
+
+import json
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pytorch_lightning.utilities import rank_zero_info
+
+from cpc.errors import InputError
+from cpc.runs.checkpoint import Checkpoint, DamagedError
+from cpc.runs.files import (
+    CONFIG,
+    LAST_CHECKPOINT,
+    LOCK,
+    METRICS,
+    PREVIOUS_CHECKPOINT,
+    RECORD,
+    replacing,
+)
+from cpc.runs.resume import differences
+
+VERSION = 1
+CONFIG_HEADER = "Written by `cpc fit`. Pass this file to --config to repeat the run."
+LOCK_WAIT_SECONDS = 2.0  # The loader processes of a killed job take a moment to let go.
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the directory holds of an earlier start."""
+
+    run: dict[str, Any] | None
+    checkpoint: Checkpoint | None
+
+    def identity(self, run: dict[str, Any]) -> str:
+        """The id under which `run` goes on. Refuses one that would change a saved run."""
+        changes = differences(self.run, run) if self.run else []
+        compiled = self.checkpoint.about.get("compiled") if self.checkpoint else None
+        if {compiled, run["config"]["model"]["compile"]} == {True, False}:
+            changes.append(f"model.compile was {compiled}, now {not compiled}")
+        if changes and self.checkpoint:
+            raise InputError(
+                f"{self.checkpoint.path} is another run ({'; '.join(changes)}); "
+                "repeat its settings to resume it, or choose a new --run_dir."
+            )
+        return str(self.run["id"]) if self.run and not changes else secrets.token_hex(6)
+
+
+class RunDirectory:
+    """A context manager, which holds the lock from `claim` until it ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = filelock.FileLock(path / LOCK, timeout=LOCK_WAIT_SECONDS)
+
+    def __enter__(self) -> "RunDirectory":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def claim(self) -> Earlier:
+        """Lock the directory against other jobs, and read what is there."""
+        self._require_own_folder()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"another job is running in {self.path}; stop it, or choose a new --run_dir."
+            ) from None
+        checkpoint = self._newest_checkpoint()
+        if checkpoint is None:
+            return Earlier(read_record(self.path), None)
+        if checkpoint.run is None:
+            raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
+        return Earlier(checkpoint.run, checkpoint)
+
+    def begin(self, run: dict[str, Any], config_text: str, checkpoint: Checkpoint | None) -> None:
+        """Write down the run that is about to train on from `checkpoint`."""
+        last = self.path / LAST_CHECKPOINT
+        with replacing(trial := last.with_name("writable")):  # Fails now, not at the first save.
+            pass
+        trial.unlink()
+        if checkpoint and checkpoint.path != last and last.exists():
+            last.replace(last.with_suffix(".damaged"))  # Or the next save would keep it as backup.
+        with replacing(self.path / CONFIG) as file:
+            file.write(config_text.encode())
+        self.record(run)
+
+    def record(self, run: dict[str, Any], *, failure: str | None = None) -> None:
+        with replacing(self.path / RECORD) as file:
+            content = {"version": VERSION, "failure": failure, **run}
+            file.write(json.dumps(content, indent=1).encode())
+
+    def _newest_checkpoint(self) -> Checkpoint | None:
+        last, previous = self.path / LAST_CHECKPOINT, self.path / PREVIOUS_CHECKPOINT
+        problem = "is missing"
+        if last.exists():
+            try:
+                return Checkpoint.read(last)
+            except DamagedError:
+                if not previous.exists():
+                    raise
+                problem = "is damaged"
+        if not previous.exists():
+            return None
+        checkpoint = Checkpoint.read(previous)
+        rank_zero_info(f"{last} {problem}; falling back to {previous}, step {checkpoint.step:,}")
+        return checkpoint
+
+    def _require_own_folder(self) -> None:
+        config = self.path / CONFIG
+        is_ours = config.exists() and CONFIG_HEADER.encode() in config.read_bytes()
+        is_ours |= (self.path / LAST_CHECKPOINT).exists()
+        for path in config, self.path / METRICS, self.path / RECORD:
+            if path.exists() and not is_ours:
+                raise InputError(f"{path} is not from `cpc fit`; choose a new --run_dir.")
+
+
+def read_record(run_dir: Path) -> dict[str, Any] | None:
+    """The run's id, settings, data and any failure, as of its latest start."""
+    path = run_dir / RECORD
+    if not path.exists():
+        return None
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = record["version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged; delete it, and run `cpc fit` again.") from error
+    if version != VERSION:
+        raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade cpc.")
+    return record

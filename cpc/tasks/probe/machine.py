@@ -1,0 +1,45 @@
+"""The devices that a probe runs on."""
+
+import os
+from dataclasses import dataclass
+
+import pytorch_lightning as pl
+import torch
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+
+from cpc.errors import InputError
+from cpc.runs.launch import leave_signals_alone
+from cpc.runs.progress import StepProgressBar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Lightning's options of the same names. With several processes, use it within `launched`."""
+
+    accelerator: str = "auto"
+    devices: int | str = 1
+    num_nodes: int = 1
+
+    def trainer(self, steps: int = 1) -> pl.Trainer:
+        accelerator = self.accelerator
+        if accelerator == "auto":
+            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+        # A batch script may well probe alone, after its `srun cpc fit`.
+        is_started_singly = not {"SLURM_STEP_ID", "TORCHELASTIC_RUN_ID"} & os.environ.keys()
+        is_alone = is_started_singly and (self.devices, self.num_nodes) == (1, 1)
+        try:
+            trainer = pl.Trainer(
+                accelerator=accelerator,
+                devices=self.devices,
+                num_nodes=self.num_nodes,
+                plugins=[LightningEnvironment()] if is_alone else [],
+                max_steps=steps,
+                logger=False,
+                callbacks=[StepProgressBar(transient=True)],
+                enable_checkpointing=False,
+                enable_model_summary=False,
+            )
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"--trainer: {error}") from error
+        leave_signals_alone(trainer)
+        return trainer
