@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 
+LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
 class Finished(NamedTuple):
     seconds: float
     peak_megabytes: float

@@ -27,6 +27,7 @@ def launched(trainer: pl.Trainer) -> Iterator[None]:
         yield
         return
     assert strategy.launcher is not None and strategy.cluster_environment is not None
+    strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)  # Spares a copy each step.
     is_child = PARENT in os.environ
     if is_child:
         ranks.end_with_parent(int(os.environ[PARENT]))

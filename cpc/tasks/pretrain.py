@@ -9,6 +9,7 @@ import torch
 from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from tqdm import tqdm
 
@@ -151,7 +152,9 @@ class Pretrain(pl.LightningModule):
     def on_train_start(self) -> None:
         follow_schedule(self.trainer)
         self._noise_generator = torch.Generator(self.device)
-        if ranks.count() > 1:
+        if isinstance(parallel := self.trainer.strategy.model, DistributedDataParallel):
+            # A buffer that no checkpoint holds is a constant, not worth sending at each step.
+            parallel.broadcast_buffers &= len(self.state_dict()) > len(list(self.parameters()))
             # DDP regroups gradients after its first backward pass, which reorders their sums.
             # With an empty pass first, the step after a resume has the bits of any other.
             self.trainer.strategy.training_step(None).backward()  # type: ignore[union-attr]

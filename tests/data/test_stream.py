@@ -160,7 +160,8 @@ def test_a_doubtful_path_is_refused(tmp_path, path, message):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_dropped_connections_change_no_byte(tmp_path, ranges):
+def test_dropped_connections_change_no_byte(tmp_path, monkeypatch, ranges):
+    monkeypatch.setattr(download, "LATER_WAITS", [0] * 99)
     content = np.random.default_rng(0).bytes(300_000)
     (tmp_path / "a").write_bytes(content)
     with serving(tmp_path, ranges=ranges) as server:
