@@ -78,6 +78,8 @@ def main() -> None:
             in_save, struck = partial.exists(), time.perf_counter()
             strike(job, victim, signal.Signals[name])
             status = job.wait(timeout=60)
+            if status == 0:
+                continue
             times = f"{struck - began:.1f}", f"{time.perf_counter() - struck:.1f}"
             is_same = start(shards, run_dir).wait() == 0 and outcome(run_dir) == want
             tally.update(trials=1, in_save=in_save, same=is_same)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 from torch import Tensor
 
-from cpc.errors import InputError
+from cpc.errors import DivergedError, InputError
 
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGUSR1", "SIGINT")]
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def from_first(work: Callable[[], T]) -> T:
     if rank() == 0:
         try:
             outcome[0] = work()
-        except (InputError, OSError) as error:
+        except (InputError, DivergedError, OSError) as error:
             outcome[1] = error
     dist.broadcast_object_list(outcome)
     if outcome[1] is not None:

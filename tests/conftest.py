@@ -24,6 +24,7 @@ data:
   decoder: {init_args: {window: 4800}}
   batch_size: 4
 trainer: {max_steps: 6, log_every_n_steps: 2, accelerator: cpu, precision: 32-true}
+keep_checkpoints: 0
 """
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import cpc
 
-LAYERS = ["cli", "tasks", "runs", "contrast", "bounds", "models", "data"]
+LIGHT_COMMANDS = ["prepare", "probe", "sweep", "compare", "dashboard", "demo"]
+LAYERS = ["cli", "report", "tasks", "runs", "contrast", "bounds", "models", "data"]
 
 
 def imports(layer):
@@ -31,7 +32,7 @@ def test_imports_only_go_down(layer):
 
 
 @pytest.mark.parametrize(
-    "command", ["--help", "recipes", "prepare --help", "probe --help", "demo --help"]
+    "command", ["--help", "recipes", *(f"{each} --help" for each in LIGHT_COMMANDS)]
 )
 def test_help_does_not_import_torch(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "cpc", *command.split()]

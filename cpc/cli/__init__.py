@@ -13,6 +13,9 @@ COMMANDS = {
     "prepare": "turn raw files into shards",
     "fit": "pretrain, or resume pretraining",
     "probe": "measure what a checkpoint's features know",
+    "sweep": "pretrain and probe a grid of losses, settings and seeds",
+    "compare": "write one page that compares runs",
+    "dashboard": "build the comparison dashboard in W&B",
     "recipes": "list the bundled recipes",
 }
 

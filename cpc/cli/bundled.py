@@ -1,4 +1,4 @@
-"""The recipes and data scripts that ship with the package."""
+"""The recipes, sweeps and data scripts that ship with the package."""
 
 from pathlib import Path
 
@@ -8,7 +8,12 @@ _ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.
 
 
 def recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((_ROOT / "configs").glob("*/*.yaml"))}
+    paths = sorted((_ROOT / "configs").glob("*/*.yaml"))
+    return {path.stem: path for path in paths if path.parent.name != "sweeps"}
+
+
+def sweeps() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_ROOT / "configs/sweeps").glob("*.yaml"))}
 
 
 def data_scripts() -> dict[str, Path]:

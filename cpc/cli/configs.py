@@ -21,16 +21,16 @@ def recipes_first(argv: list[str]) -> list[str]:
     for path in paths:
         if not path.is_file():
             raise InputError(f"--config {path} is no file or recipe; try {', '.join(recipes)}.")
-        _require_sound_yaml(path)
+        require_sound_yaml(path)
     return [f"--config={path}" for path in paths] + options
 
 
-def _require_sound_yaml(path: Path) -> None:
+def require_sound_yaml(path: Path) -> None:
     try:
         with path.open("rb") as file:
             root = yaml.compose(file, yaml.SafeLoader)
     except yaml.YAMLError as error:
-        raise InputError(f"--config {path} is not valid YAML: {error}") from error
+        raise InputError(f"{path} is not valid YAML: {error}") from error
     _refuse_repeated_keys(root, path)
 
 

@@ -1,4 +1,4 @@
-"""Synthesise speech-like audio, prepare it, pretrain on it and probe the result."""
+"""Synthesise speech-like audio, pretrain on it with each loss, probe the results and compare."""
 
 import shlex
 from importlib import import_module
@@ -7,17 +7,18 @@ from pathlib import Path
 from cpc.cli.parser import Parser
 from cpc.errors import InputError
 
-STEPS = 1500
+STEPS = 600
 NOTICE = "SYNTHETIC.txt"
 NEXT_STEPS = """
+Open {page} in a browser.
+
 That audio was synthetic, so these figures say nothing about real speech.
 Next, on a part of LibriSpeech (https://www.openslr.org/12):
 
   cpc prepare librispeech LibriSpeech/train-clean-100 shards
-  cpc fit --config speech-fast --data.path shards --run_dir runs/a
-  cpc probe runs/a --data shards --task speaker
+  cpc sweep --config speech-fast --data.path shards --out sweeps/losses
 
-For --task phone, give `cpc prepare` phone labels with --alignments."""
+For a phone probe, give `cpc prepare` phone labels with --alignments."""
 
 
 def main(argv: list[str]) -> None:
@@ -28,7 +29,7 @@ def main(argv: list[str]) -> None:
         raise InputError(f"{out} holds other files; choose a new folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
     (out / NOTICE).write_text("Written by `cpc demo`. The audio here is synthetic.\n")
-    audio, shards, run = out / "audio", out / "shards", out / "run"
+    audio, shards, runs = out / "audio", out / "shards", out / "runs"
 
     from cpc.data.manifest import MANIFEST
     from cpc.data.synthetic import write_corpus
@@ -36,11 +37,10 @@ def main(argv: list[str]) -> None:
     if not (shards / MANIFEST).exists():
         print(f"Writing synthetic speech, with known phones and speakers, to {audio}", flush=True)
         _run("prepare", "audio", audio, shards, "--alignments", write_corpus(audio))
-    length = ["--trainer.max_steps", STEPS, "--trainer.devices", 1]
-    _run("fit", "--config", "speech-small", "--data.path", shards, "--run_dir", run, *length)
-    for task in "phone", "speaker":
-        _run("probe", run, "--data", shards, "--task", task)
-    print(NEXT_STEPS)
+    short = ["--trainer.max_steps", STEPS, "--model.evaluate_every", STEPS // 3]
+    options = ["--config", "speech-small", "--data.path", shards, "--trainer.devices", 1, *short]
+    _run("sweep", "--seeds", 0, "--out", runs, *options)
+    print(NEXT_STEPS.format(page=runs / "report/index.html"))
 
 
 def _run(command: str, *arguments: object) -> None:

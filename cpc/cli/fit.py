@@ -28,7 +28,7 @@ from cpc.runs.metrics import MetricsFile
 from cpc.runs.progress import StepProgressBar
 from cpc.runs.saving import SafeCheckpointIO, SaveLast
 from cpc.runs.signals import StopRequest
-from cpc.runs.wandb_log import wandb_loggers
+from cpc.runs.wandb_log import mirrored
 from cpc.tasks.pretrain import Pretrain
 
 # Trainer options that count epochs or replace what the run directory does, with what to do instead.
@@ -93,13 +93,19 @@ class FitCLI(LightningCLI):
         )
         add("--checkpoint_every", type=int, default=1000, help="The most steps between two saves.")
         add("--checkpoint_minutes", type=float, default=10.0, help="The most minutes between them.")
+        add("--keep_checkpoints", type=int, default=5, help="How many to keep, evenly spaced.")
         add("--wandb", type=str | None, help="Also log to this W&B project.")
+        add("--wandb_checkpoints", type=bool, default=False, help="Send it the kept checkpoints.")
 
     def before_instantiate_classes(self) -> None:
         config = self.config
         require_positive(
             checkpoint_every=config.checkpoint_every, checkpoint_minutes=config.checkpoint_minutes
         )
+        if not 0 <= config.keep_checkpoints <= 1000:
+            raise InputError("--keep_checkpoints must be from 0 to 1000; change it.")
+        if config.wandb_checkpoints and not config.wandb:
+            raise InputError("--wandb_checkpoints does nothing alone; add --wandb PROJECT.")
         for name, advice in UNSUPPORTED.items():
             value = config.trainer[name]
             is_plain = isinstance(value, int | float)  # A logger's class is welcome.
@@ -111,8 +117,15 @@ class FitCLI(LightningCLI):
         self.directory, self.metrics = RunDirectory(run_dir), MetricsFile(run_dir)
         self.stop, self.checkpoint_io = StopRequest(), SafeCheckpointIO(run_dir)
         self.run: dict[str, Any] = {}  # Known once the ranks have met.
-        often = {"steps": self.config.checkpoint_every, "minutes": self.config.checkpoint_minutes}
-        callbacks = [*_as_list(given.callbacks), SaveLast(run_dir, self.run, self.stop, **often)]
+        saving = SaveLast(
+            run_dir,
+            self.run,
+            self.stop,
+            steps=self.config.checkpoint_every,
+            minutes=self.config.checkpoint_minutes,
+            keep=self.config.keep_checkpoints,
+        )
+        callbacks = [*_as_list(given.callbacks), saving]
         has_bar = any(isinstance(each, ProgressBar) for each in callbacks)
         if given.enable_progress_bar is not False and not has_bar:
             callbacks.append(StepProgressBar())
@@ -163,7 +176,8 @@ class FitCLI(LightningCLI):
         config.data.path = without_secrets(str(config.data.path))
         text: str = self.parser.dump(config, skip_none=False)
         self.run["config"], self.run["world_size"] = yaml.safe_load(text), ranks.count()
-        self.run["data_crc32"] = self.datamodule.content_crc32
+        self.run["data_crc32"], shards = self.datamodule.content_crc32, self.datamodule.shards
+        self.run["data_folder"] = str(shards.folder.resolve()) if shards else None
         self.run["id"] = ranks.from_first(lambda: earlier.identity(self.run))
         return text
 
@@ -173,8 +187,8 @@ class FitCLI(LightningCLI):
             rank_zero_info(f"Resuming {run_dir} from step {checkpoint.step:,}")
         self.metrics.rewind(checkpoint.step if checkpoint else 0)
         self.directory.begin(self.run, config_text, checkpoint)
-        loggers = wandb_loggers(self.config.wandb, run_dir, self.run["id"], self.run["config"])
-        self.trainer.loggers = [*self.trainer.loggers, *wandb.enter_context(loggers)]
+        if mirror := wandb.enter_context(mirrored(run_dir, self.run)):
+            self.trainer.loggers = [*self.trainer.loggers, mirror]
 
 
 def _as_list(value: Any) -> list[Any]:

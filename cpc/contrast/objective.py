@@ -98,7 +98,7 @@ class Objective(nn.Module):
         # farthest step comes first, since shifted views of one tensor can only run that way.
         steps, width = self.steps[::-1], segment[0, 0].numel()
         shifts = range(steps.start * width, steps.stop * width, -width)
-        counted = _has_past(segment, steps).flatten(1) & (candidates.num_negatives.flatten() > 0)
+        counted = has_past(segment, steps).flatten(1) & (candidates.num_negatives.flatten() > 0)
         c, z = c.flatten(0, -2), z.flatten(0, -2)
 
         queries, keys = self._queries_and_keys(c, z, shifts, candidates)
@@ -178,7 +178,7 @@ def _baseline(context_dim: int, steps: int) -> nn.Module:
     return nn.Sequential(nn.Linear(context_dim, BASELINE_WIDTH), nn.ReLU(), output)
 
 
-def _has_past(segment: Tensor, steps: range) -> Tensor:
+def has_past(segment: Tensor, steps: range) -> Tensor:
     """Mark, [K, B, *S], the positions that have their own sequence each of `steps` earlier."""
     length, farthest = segment.shape[1], steps[0]
     if farthest >= length:

@@ -3,15 +3,18 @@
 import json
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities import rank_zero_info
 
 from cpc import ranks
+from cpc.data import held_out as yardstick_data
 from cpc.data.batches import Batch, Batches
 from cpc.data.decoders import Decoder
 from cpc.data.loader import Loader
@@ -33,6 +36,7 @@ class ShardDataModule(pl.LightningDataModule):
         num_workers: Loader processes. The default is none on a CPU, and up to 4 for a GPU.
         buffer_megabytes: For streamed shards, how much decoded data a process shuffles together.
         skip_bad: For streamed shards, name an undecodable file and go on without it.
+        held_out: Training files to set aside for the held-out figures. The default is about 5%.
     """
 
     def __init__(
@@ -43,11 +47,12 @@ class ShardDataModule(pl.LightningDataModule):
         num_workers: int | None = None,
         buffer_megabytes: float = 512,
         skip_bad: bool = False,
+        held_out: int | None = None,
     ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size, buffer_megabytes=buffer_megabytes)
-        if num_workers is not None and num_workers < 0:
-            raise InputError(f"num_workers={num_workers} is negative; use 0 or more.")
+        if min(num_workers or 0, held_out or 0) < 0:
+            raise InputError("num_workers and held_out cannot be negative; use 0 or more.")
         self._locations = find_locations(str(path)) or []
         self.shards = None if self._locations else Shards(path)
         if self.shards and (modality := self.shards.manifest.modality) != decoder.modality:
@@ -56,12 +61,28 @@ class ShardDataModule(pl.LightningDataModule):
         self.buffer_megabytes, self.skip_bad = buffer_megabytes, skip_bad
         self.seed = torch.initial_seed()  # As set by seed_everything.
         self.speaker_run = 1  # The task raises this for same-speaker negatives.
+        self._wanted, self._is_set_up = held_out, False
+        self.held_out: yardstick_data.HeldOut | None = None
         self._sources: list[Source] = []
         self._position = json.dumps(Position())
 
     def setup(self, stage: str) -> None:
-        if self._locations and not self._sources:
-            self._sources = ranks.from_first(lambda: inspect(self._locations))
+        if self._is_set_up:
+            return
+        if self.shards:
+            held = yardstick_data.choose_files(self.shards.items("train"), self._wanted)
+            self._items = np.setdiff1d(self.shards.items("train"), held)
+            if len(held) and ranks.rank() == 0:
+                data = self.shards, held, self._items, self.decoder
+                self.held_out = yardstick_data.from_folder(*data)
+        else:
+            self._sources = ranks.from_first(self._open_streams)
+        self._is_set_up = True
+
+    def _open_streams(self) -> list[Source]:
+        sources = inspect(self._locations)
+        self.held_out, counts = yardstick_data.from_streams(sources, self.decoder, self._wanted)
+        return [replace(each, withheld=n) for each, n in zip(sources, counts, strict=True)]
 
     @property
     def content_crc32(self) -> int:
@@ -88,7 +109,7 @@ class ShardDataModule(pl.LightningDataModule):
         assert self.shards is not None
         batches = Batches(
             self.shards,
-            self.shards.items("train"),
+            self._items,
             self.decoder,
             batch_size=self.batch_size,
             seed=self.seed,

@@ -29,6 +29,7 @@ class Source:
     location: str = field(repr=False)  # A URL may hold a signature, so messages use `name`.
     size: int  # 0 if a server does not say.
     head_crc32: int
+    withheld: int = 0  # Its first samples, which are held out of training.
 
     @property
     def name(self) -> str:

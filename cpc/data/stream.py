@@ -35,7 +35,7 @@ class Part(NamedTuple):
     high: float
 
     def has(self, sample: int) -> bool:
-        return self.low <= sample * GOLDEN % 1 < self.high
+        return sample >= self.source.withheld and self.low <= sample * GOLDEN % 1 < self.high
 
 
 class Position(NamedTuple):

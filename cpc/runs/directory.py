@@ -1,7 +1,9 @@
 """A run directory as one job holds it. Only rank 0 touches it, so the others need not see it."""
 
 import json
+import os
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from cpc.runs.files import (
     METRICS,
     PREVIOUS_CHECKPOINT,
     RECORD,
+    kept_checkpoints,
     replacing,
 )
 from cpc.runs.resume import differences
@@ -45,7 +48,10 @@ class Earlier:
                 f"{self.checkpoint.path} is another run ({'; '.join(changes)}); "
                 "repeat its settings to resume it, or choose a new --run_dir."
             )
-        return str(self.run["id"]) if self.run and not changes else secrets.token_hex(6)
+        if self.run and not changes:
+            return str(self.run["id"])
+        is_agents = "WANDB_SWEEP_ID" in os.environ  # A sweep's agent names the run itself.
+        return os.environ["WANDB_RUN_ID"] if is_agents else secrets.token_hex(6)
 
 
 class RunDirectory:
@@ -61,16 +67,20 @@ class RunDirectory:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    def lock(self) -> bool:
+        """Whether the lock could be had."""
+        with suppress(filelock.Timeout):
+            self._lock.acquire()
+        return self._lock.is_locked
+
     def claim(self) -> Earlier:
         """Lock the directory against other jobs, and read what is there."""
         self._require_own_folder()
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
+        if not self.lock():
             raise InputError(
                 f"another job is running in {self.path}; stop it, or choose a new --run_dir."
-            ) from None
+            )
         checkpoint = self._newest_checkpoint()
         if checkpoint is None:
             return Earlier(read_record(self.path), None)
@@ -96,20 +106,24 @@ class RunDirectory:
             file.write(json.dumps(content, indent=1).encode())
 
     def _newest_checkpoint(self) -> Checkpoint | None:
-        last, previous = self.path / LAST_CHECKPOINT, self.path / PREVIOUS_CHECKPOINT
-        problem = "is missing"
-        if last.exists():
+        last = self.path / LAST_CHECKPOINT
+        older = [self.path / PREVIOUS_CHECKPOINT, *reversed(kept_checkpoints(self.path))]
+        damage: list[DamagedError] = []
+        for path in filter(Path.exists, [last, *older]):
             try:
-                return Checkpoint.read(last)
-            except DamagedError:
-                if not previous.exists():
-                    raise
-                problem = "is damaged"
-        if not previous.exists():
-            return None
-        checkpoint = Checkpoint.read(previous)
-        rank_zero_info(f"{last} {problem}; falling back to {previous}, step {checkpoint.step:,}")
-        return checkpoint
+                checkpoint = Checkpoint.read(path)
+            except DamagedError as error:
+                damage.append(error)
+                continue
+            if path != last:
+                problem = "is damaged" if last.exists() else "is missing"
+                rank_zero_info(
+                    f"{last} {problem}; falling back to {path}, step {checkpoint.step:,}"
+                )
+            return checkpoint
+        if damage:  # Starting over would bury what may yet be recovered.
+            raise damage[0]
+        return None
 
     def _require_own_folder(self) -> None:
         config = self.path / CONFIG

@@ -10,7 +10,9 @@ FREE_TO_CHANGE = {
     "data.num_workers",
     "data.path",  # The content is compared instead.
     "data.skip_bad",  # Without it, no run gets past a bad file.
+    "keep_checkpoints",
     "model.cuda_graph",
+    "model.evaluate_every",
     "run_dir",
     "trainer.accelerator",
     "trainer.callbacks",
@@ -23,6 +25,7 @@ FREE_TO_CHANGE = {
     "trainer.profiler",
     "trainer.strategy",
     "wandb",
+    "wandb_checkpoints",
 }
 # These may change in some ways, so each has its own rule.
 COMPARED_APART = {

@@ -16,8 +16,9 @@ from tqdm import tqdm
 from cpc import ranks
 from cpc.errors import Stopped
 from cpc.runs.checkpoint import RUN_KEY, Checkpoint
-from cpc.runs.files import LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, replacing
+from cpc.runs.files import LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, kept_checkpoint, replacing
 from cpc.runs.signals import StopRequest
+from cpc.runs.wandb_log import WandbMirror
 
 POLL_SECONDS = 0.5  # Ranks compare notes this often, since doing so waits for the GPU.
 
@@ -43,16 +44,27 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 class SaveLast(CheckpointCallback):
-    """Writes last.ckpt by steps, by time, on a signal and at the end, with `run` in it."""
+    """Writes last.ckpt by steps, by time, on a signal and at the end, with `run` in it.
+
+    It also keeps `keep` checkpoints for good, evenly spaced, the last of them at the end.
+    """
 
     def __init__(
-        self, run_dir: Path, run: dict[str, Any], stop: StopRequest, *, steps: int, minutes: float
+        self,
+        run_dir: Path,
+        run: dict[str, Any],
+        stop: StopRequest,
+        *,
+        steps: int,
+        minutes: float,
+        keep: int,
     ) -> None:
-        self._path, self._run, self._stop = run_dir / LAST_CHECKPOINT, run, stop
-        self._steps, self._seconds = steps, 60 * minutes
+        self._run_dir, self._run, self._stop = run_dir, run, stop
+        self._steps, self._seconds, self._keep = steps, 60 * minutes, keep
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._stop.listen()
+        self._kept_steps = {trainer.max_steps * (n + 1) // self._keep for n in range(self._keep)}
         self._step = self._saved_step = self._polled_step = trainer.global_step
         self._saved_time = self._polled_time = time.monotonic()
         self._poll_steps, self._is_ending = 1, False
@@ -64,7 +76,7 @@ class SaveLast(CheckpointCallback):
         trainer.should_stop, self._step = self._is_ending and step > self._step, step
         if step >= self._polled_step + self._poll_steps:
             received, is_overdue = self._poll(trainer)
-        if received or is_overdue or step % self._steps == 0:
+        if received or is_overdue or step % self._steps == 0 or step in self._kept_steps:
             self._save(trainer)
         if received and step < trainer.max_steps:
             with tqdm.external_write_mode():
@@ -100,5 +112,11 @@ class SaveLast(CheckpointCallback):
         if trainer.global_step != self._saved_step:
             for logger in trainer.loggers:
                 logger.save()  # A resumed run will not log these steps again.
-            trainer.save_checkpoint(self._path, weights_only=False)
+            if trainer.global_step in self._kept_steps:
+                kept = kept_checkpoint(self._run_dir, trainer.global_step)
+                trainer.save_checkpoint(kept, weights_only=False)
+                for logger in trainer.loggers:
+                    if isinstance(logger, WandbMirror):
+                        logger.upload(kept, trainer.global_step)
+            trainer.save_checkpoint(self._run_dir / LAST_CHECKPOINT, weights_only=False)
             self._saved_step, self._saved_time = trainer.global_step, time.monotonic()

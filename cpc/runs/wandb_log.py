@@ -1,94 +1,155 @@
-"""W&B as a mirror of metrics.csv: one run, in which each step arrives once and in order."""
+"""W&B as a mirror of metrics.csv: one run, in which each step arrives once and in order.
 
-import json
+It never prompts, and no failure of W&B's ends a job.
+"""
+
 import os
-import struct
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.loggers import Logger, WandbLogger
-from pytorch_lightning.utilities import rank_zero_info, rank_zero_only
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities import rank_zero_info
 
 from cpc.errors import InputError, Stopped
 from cpc.runs.metrics import read_metrics
+from cpc.runs.wandb_files import offline_steps
 
-STEP = "trainer/global_step"  # The axis that WandbLogger defines.
-FINISH_SECONDS = 45.0  # What is not uploaded by then stays on disk for `wandb sync`.
+AXIS = "trainer/global_step"  # Lightning's name for it.
+START_SECONDS, FINISH_SECONDS = 30.0, 45.0  # What is not sent by then stays for `wandb sync`.
 
 
-class WandbMirror(WandbLogger):
-    """Passes over the steps that a killed run had already sent, and now repeats."""
+def loss_name(config: dict[str, Any]) -> str:
+    loss, alpha = config["model"]["loss"], config["model"]["alpha"]
+    return f"{loss} {0.5 if alpha is None else alpha:g}" if loss == "i_alpha" else str(loss)
 
-    sent = 0
 
-    @rank_zero_only
+class WandbMirror(Logger):
+    """Passes over the first `sent` steps, which a killed run had already sent and now repeats."""
+
+    def __init__(self, run: Any, *, sent: int, uploads: bool) -> None:
+        super().__init__()
+        self.experiment, self.sent, self._uploads = run, sent, uploads
+        self._is_working = True
+
+    @property
+    def name(self) -> str:
+        return "wandb"
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """The run was given its settings at the start."""
+
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if step is None or step > self.sent:
-            super().log_metrics(metrics, step)
+        if step is not None and step > self.sent:
+            self.log({**metrics, "step": step}, step)
+
+    def log(self, row: dict[str, Any], step: int) -> None:
+        self.attempt("log", row | {AXIS: step})
+
+    def upload(self, checkpoint: Path, step: int) -> None:
+        if self._uploads:
+            name, aliases = f"checkpoint-{self.experiment.id}", [f"step-{step}"]
+            self.attempt("log_artifact", checkpoint, name=name, type="model", aliases=aliases)
+
+    def attempt(self, method: str, *arguments: Any, **options: Any) -> None:
+        try:
+            if self._is_working:
+                getattr(self.experiment, method)(*arguments, **options)
+        except Exception as error:
+            self._is_working = False
+            rank_zero_info(f"W&B failed ({error}); going on without it, as metrics.csv has all.")
 
 
 @contextmanager
-def wandb_loggers(
-    project: str | None, run_dir: Path, run_id: str, config: dict[str, Any]
-) -> Iterator[list[Logger]]:
-    """No logger without a `project`. It never prompts: with no API key it records offline."""
-    if project is None:
-        yield []
+def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[WandbMirror | None]:
+    """Open the W&B run of `run`, if it has one, and send it the rows that it lacks."""
+    if run["config"]["wandb"] is None:
+        yield None
         return
     import wandb
 
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    os.environ.setdefault("WANDB_CACHE_DIR", str(run_dir.resolve() / "wandb" / "cache"))
-    mode = wandb.setup().settings.mode
-    if mode == "online" and not wandb.login(prompt=False, verify=False):
-        mode = "offline"
-        rank_zero_info(f"W&B has no API key, so it records offline in {run_dir / 'wandb'}")
-    sent_offline = max(_offline_steps(run_dir, run_id), default=0)
-    # Its metadata would hold the command line, and so any signed URL.
-    settings = wandb.Settings(finish_timeout=FINISH_SECONDS, x_disable_meta=True)
-    options = {"project": project, "mode": mode, "config": config, "settings": settings}
+    folder = run_dir.resolve() / "wandb"
+    defaults = {
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_CACHE_DIR": str(folder / "cache"),
+        "WANDB_DATA_DIR": str(folder / "data"),
+    }
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ |= added
+    mirror, status = None, 1
     try:
-        logger = WandbMirror(run_dir.resolve().name, run_dir, id=run_id, **options)  # type: ignore[arg-type]
-        run = logger.experiment
-    except wandb.Error as error:
-        raise InputError(f"--wandb {project}: {error}") from error
-    logger.sent = max(sent_offline, run.summary.get(STEP, 0) if mode == "online" else 0)
-    for row in read_metrics(run_dir):  # A kill loses what W&B had not yet written.
-        step = int(row.pop("step"))
-        logger.log_metrics(row, step)
-    status = 1
-    try:
-        yield [logger]
+        if mirror := _start_or_go_without(run_dir, run):
+            for row in read_metrics(run_dir):  # A kill loses what W&B had not yet written.
+                mirror.log_metrics(row, int(row["step"]))
+        yield mirror
         status = 0
     except Stopped as stop:
-        run.mark_preempting()
         status = stop.status
+        if mirror:
+            mirror.attempt("mark_preempting")
         raise
     finally:
-        run.finish(status)
+        if mirror:
+            mirror.attempt("finish", status)
+            with suppress(Exception):
+                wandb.teardown(status)  # The next run in this process has other folders.
+        for name in added:
+            del os.environ[name]
 
 
-def _offline_steps(run_dir: Path, run_id: str) -> Iterator[int]:
-    """The steps in the run's offline files, for which wandb has no reader of its own.
+def _start_or_go_without(run_dir: Path, run: dict[str, Any]) -> WandbMirror | None:
+    import wandb
+    from wandb.errors import UsageError
 
-    After a 7-byte header, a file is LevelDB's log format: blocks of 32 KiB, holding fragments of
-    records, each behind a checksum, a size and a kind.
-    """
-    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
+    try:
+        mode = wandb.setup().settings.mode
+        if mode == "online":
+            try:
+                if wandb.login(prompt=False, verify=False):
+                    return _start(run_dir, run, mode)
+                rank_zero_info("W&B has no API key")
+            except Exception as error:
+                rank_zero_info(f"W&B cannot start online ({error})")
+            mode = "offline"
+        if mode == "offline":
+            rank_zero_info(f"W&B records offline. Later: wandb sync {run_dir}/wandb/offline-run-*")
+        return _start(run_dir, run, mode)
+    except UsageError as error:
+        raise InputError(f"--wandb {run['config']['wandb']}: {error}") from error
+    except Exception as error:
+        rank_zero_info(f"W&B failed ({error}); going on without it, as metrics.csv has all.")
+        return None
 
-    block, header, final_kinds = 2**15, struct.Struct("<IHB"), (1, 4)
-    for path in run_dir.glob(f"wandb/offline-run-*/run-{run_id}.wandb"):
-        content, position, record = path.read_bytes(), header.size, b""
-        while position + header.size <= len(content):
-            _, size, kind = header.unpack_from(content, position)
-            position += header.size + size
-            record += content[position - size : position]
-            if kind in final_kinds and position <= len(content):
-                for item in Record.FromString(record).history.item:
-                    if STEP in (item.key, *item.nested_key):
-                        yield json.loads(item.value_json)
-                record = b""
-            if -position % block < header.size:
-                position += -position % block
+
+def _start(run_dir: Path, run: dict[str, Any], mode: Any) -> WandbMirror:
+    import wandb
+
+    config, is_online = run["config"], mode == "online"
+    sent = max(offline_steps(run_dir, run["id"]), default=0)
+    started: Any = wandb.init(
+        project=config["wandb"],
+        id=run["id"],
+        name=run_dir.resolve().name,
+        dir=run_dir,
+        config=config | {"loss": loss_name(config)},
+        allow_val_change=True,
+        group=os.environ.get("WANDB_RUN_GROUP", loss_name(config)),
+        tags=[config["model"]["loss"], f"seed {config['seed_everything']}"],
+        mode=mode,
+        resume="allow" if is_online else None,
+        settings=wandb.Settings(
+            init_timeout=START_SECONDS,
+            finish_timeout=FINISH_SECONDS,
+            quiet=True,
+            silent=not is_online,
+            x_disable_meta=True,  # It would hold the command line, and so any signed URL.
+        ),
+    )
+    started.define_metric("*", step_metric=AXIS)
+    sent = max(sent, started.summary.get("step", 0) if is_online else 0)
+    return WandbMirror(started, sent=sent, uploads=config["wandb_checkpoints"])

@@ -1,11 +1,13 @@
 """Training metrics, summed on the device so that only a logged step waits for it."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 from torch.optim import Optimizer
 
 from cpc import ranks
@@ -14,10 +16,13 @@ from cpc.errors import DivergedError
 
 
 class Monitor(pl.Callback):
-    """Logs means since the last logged step, over all ranks, and stops a run that diverged."""
+    """Logs means since the last logged step, over all ranks, and stops a run that diverged.
 
-    def __init__(self, steps_ahead: range) -> None:
-        self._steps_ahead = steps_ahead
+    Every `evaluate_every` steps, and at the last, the row also gets what `evaluate` returns.
+    """
+
+    def __init__(self, steps_ahead: range, evaluate: Callable[[], dict[str, float]]) -> None:
+        self._steps_ahead, self._evaluate, self.evaluate_every = steps_ahead, evaluate, 1
         self._totals: Tensor | None = None  # [3, K]: loss, hits and predictions
         self._seconds = 0.0  # Spent training, over all starts, up to `_logged_time`.
 
@@ -35,6 +40,30 @@ class Monitor(pl.Callback):
         self._waited = 0.0
         self._restart(trainer)
 
+    def on_before_optimizer_step(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, optimizer: Optimizer
+    ) -> None:
+        self._optimiser_figures = {"learning_rate": optimizer.param_groups[0]["lr"]}
+        if self._is_logged(trainer, trainer.global_step + 1):
+            gradients = [each.grad for each in pl_module.parameters() if each.grad is not None]
+            self._optimiser_figures["gradient_norm"] = get_total_norm(gradients).item()
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
+    ) -> None:
+        # The last step is not left to on_train_end, since the progress bar closes before that.
+        if self._is_logged(trainer, step := trainer.global_step):
+            is_due = step == trainer.max_steps or step % self.evaluate_every == 0
+            self._log(trainer, pl_module, evaluate=is_due)
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._log(trainer, pl_module, evaluate=True)
+
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._require_finite(trainer, pl_module)
+
     def state_dict(self) -> dict[str, Any]:
         totals = ranks.from_all(None if self._totals is None else self._totals.cpu())
         return {
@@ -47,61 +76,48 @@ class Monitor(pl.Callback):
         self._totals = torch.stack(totals).sum(dim=0) if totals else None
         self._seconds = state_dict["seconds"]
 
-    def on_before_optimizer_step(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, optimizer: Optimizer
-    ) -> None:
-        self._learning_rate = optimizer.param_groups[0]["lr"]
+    def _is_logged(self, trainer: pl.Trainer, step: int) -> bool:
+        periods = trainer.log_every_n_steps, self.evaluate_every  # type: ignore[attr-defined]
+        return step == trainer.max_steps or any(each and step % each == 0 for each in periods)
 
-    def on_train_batch_end(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any, **__: Any
-    ) -> None:
-        step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
-        # The last step is not left to on_train_end, since the progress bar closes before that.
-        if step == trainer.max_steps or (every and step % every == 0):
-            self._log(trainer, pl_module)
-
-    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._log(trainer, pl_module)
-
-    def _log(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        step = trainer.global_step
-        if step == self._logged_step or self._totals is None:
+    def _log(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *, evaluate: bool) -> None:
+        if trainer.global_step == self._logged_step or self._totals is None:
             return
         self._require_finite(trainer, pl_module)
         totals = ranks.total(self._totals).cpu()
         loss, accuracy = totals[:2] / totals[2]
         summary = {"loss": loss.nanmean().item(), "accuracy": accuracy.nanmean().item()}
-        seconds = time.perf_counter() - self._logged_time
+        trained = time.perf_counter()
+        held_out = ranks.from_first(self._evaluate) if evaluate else {}
+        if held_out:
+            held_out["evaluation_seconds"] = time.perf_counter() - trained
         waited = trainer.datamodule.loader.seconds_waited  # type: ignore[attr-defined]
-        self._seconds += seconds
-        metrics = summary | {
-            "learning_rate": self._learning_rate,
-            "windows_per_second": self._windows * trainer.world_size / seconds,
+        self._seconds += time.perf_counter() - self._logged_time
+        metrics = summary | self._optimiser_figures
+        metrics |= {
+            "windows_per_second": self._windows * ranks.count() / (trained - self._logged_time),
             "data_wait_seconds": max(ranks.from_all(waited - self._waited)),
             "seconds": self._seconds,
         }
         for name, values in ("loss", loss), ("accuracy", accuracy):
             steps = zip(self._steps_ahead, values.tolist(), strict=True)
             metrics |= {f"{name}/step_{ahead}": value for ahead, value in steps}
+        metrics |= held_out
+        self._totals, self._waited = None, waited
+        self._restart(trainer)
         for logger in trainer.loggers:
-            logger.log_metrics(metrics, step)
+            logger.log_metrics(metrics, trainer.global_step)
         # Not through `log`, after which Lightning reads the value back from the GPU at every step.
         trainer.progress_bar_metrics.update(summary)
         trainer.callback_metrics.update(
             {name: torch.tensor(each) for name, each in metrics.items()}
         )
-        self._totals, self._waited = None, waited
-        self._restart(trainer)
-
-    def on_save_checkpoint(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        self._require_finite(trainer, pl_module)
 
     def _require_finite(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         tensors = [*module.parameters(), *([] if self._totals is None else [self._totals])]
-        largest = torch.nn.utils.get_total_norm(tensors, 1)
-        if not trainer.strategy.reduce_boolean_decision(bool(largest.isfinite())):
+        if not trainer.strategy.reduce_boolean_decision(
+            bool(get_total_norm(tensors, 1).isfinite())
+        ):
             raise DivergedError(
                 f"the loss or a weight was not finite by step {trainer.global_step}, so training "
                 "stopped, and any earlier checkpoint is kept; lower --model.learning_rate."

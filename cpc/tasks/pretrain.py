@@ -25,6 +25,7 @@ from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
 from cpc.tasks.schedule import follow_schedule, scheduled
 from cpc.tasks.step import TrainingStep
+from cpc.tasks.yardstick import Yardstick
 
 # On an H100, compiling takes about half a minute, and this many scores earn that back.
 SCORES_TO_EARN_COMPILATION = 10**12
@@ -48,6 +49,8 @@ class Pretrain(pl.LightningModule):
         weight_decay: AdamW's decay.
         warmup_steps: Steps over which the rate rises from zero.
         decay_share: The last part of the run, 0 to 1, over which the rate falls to zero.
+        evaluate_every: Steps between held-out measurements. The default is 1,000, or more for a
+            batch under 8, so that they take a few percent of the time.
         compile: Use torch.compile. The default is yes on a GPU, for a run long enough to gain.
         cuda_graph: Replay the step as a CUDA graph. The default is yes for bundled networks.
     """
@@ -69,11 +72,12 @@ class Pretrain(pl.LightningModule):
         weight_decay: float = 0.0,
         warmup_steps: int = 0,
         decay_share: float = 0.0,
+        evaluate_every: int | None = None,
         compile: bool | None = None,
         cuda_graph: bool | None = None,
     ) -> None:
         super().__init__()
-        require_positive(learning_rate=learning_rate)
+        require_positive(learning_rate=learning_rate, evaluate_every=evaluate_every)
         if min(weight_decay, warmup_steps) < 0 or not 0 <= decay_share <= 1:
             raise InputError("keep weight_decay and warmup_steps from 0 up, decay_share in 0 to 1.")
         self.backbone = Backbone(encoder, context(encoder.dim))
@@ -94,7 +98,9 @@ class Pretrain(pl.LightningModule):
         self._compile, self._cuda_graph = compile, cuda_graph
         self._was_compiled: bool | None = None  # The choice of the run's first start.
         self._description = checkpoints.describe(self.backbone)
-        self._monitor = Monitor(self.objective.steps)
+        self._monitor = Monitor(self.objective.steps, self._evaluate)
+        self._evaluate_every = evaluate_every
+        self._yardstick: Yardstick | None = None
         self._step: Callable[..., tuple[Tensor, ...]] | None = None
 
     @property
@@ -118,6 +124,17 @@ class Pretrain(pl.LightningModule):
             raise InputError("gathered negatives cannot be graphed; drop --model.cuda_graph.")
         pool = self.objective.pool(self.data.batch_size)
         self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
+        self._monitor.evaluate_every = self._evaluate_every or max(
+            1000, 8000 // self.data.batch_size
+        )
+        if data := self.data.held_out:
+            self._yardstick = Yardstick(self.backbone, self.objective, data, self.data.shards)
+
+    def _evaluate(self) -> dict[str, float]:
+        if self._yardstick is None:
+            return {}
+        precision = self.trainer.precision_plugin.forward_context()
+        return self._yardstick.measure(precision, self.data.batch_size)
 
     @property
     def _communicates(self) -> bool:
@@ -219,12 +236,14 @@ class Pretrain(pl.LightningModule):
             field = f", each with a receptive field of {encoder.receptive_field} samples"
         is_spread = self.objective.pool(self.data.batch_size) > self.data.batch_size
         scope = ", gathered across processes" if is_spread else ", within its process"
+        held = len(set(data.unseen.files)) if (data := self.data.held_out) else "No"
         weights = sum(each.numel() for each in self.parameters())
         with tqdm.external_write_mode():  # The progress bar is already drawn.
             rank_zero_info(
                 f"{weights:,} weights, loss {self.objective.loss}\n"
                 f"Global batch {windows * processes:,} windows of {latents} frames{field}\n"
                 f"{negatives:,} negatives for each prediction{scope if processes > 1 else ''}\n"
+                f"{held} files of the training data are held out to measure it\n"
                 f"Running on {self.device.type} x {processes}, "
                 f"precision {self.trainer.precision}, {path}"
             )

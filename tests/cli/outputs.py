@@ -1,6 +1,7 @@
 """Reads back what a run wrote."""
 
 import csv
+import json
 import struct
 
 import torch
@@ -30,11 +31,11 @@ def assert_same_run(run_dir, other):
         assert all(row[name] == twin[name] for name in twin if "second" not in name)
 
 
-def wandb_history(path):
-    """The logged rows of an offline run file: a header, then records in 32 KiB blocks."""
+def wandb_records(path):
+    """The records of an offline run file: a header, then fragments in 32 KiB blocks."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    data, position, pending, rows = path.read_bytes(), 7, b"", []
+    data, position, pending = path.read_bytes(), 7, b""
     while position + 7 <= len(data):
         if (room := -position % 2**15) and room < 7:
             position += room
@@ -42,7 +43,14 @@ def wandb_history(path):
         size, kind = struct.unpack_from("<HB", data, position + 4)
         pending += data[position + 7 : position + 7 + size]
         position += 7 + size
-        if kind in (1, 4):  # A whole record, or the last fragment of one.
-            items, pending = Record.FromString(pending).history.item, b""
-            rows.append({item.key or item.nested_key[0]: float(item.value_json) for item in items})
-    return [row for row in rows if row]
+        if kind in (1, 4) and position <= len(data):  # A whole record, or its last fragment.
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def wandb_history(path):
+    rows = (record.history.item for record in wandb_records(path) if record.history.item)
+    return [
+        {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in row}
+        for row in rows
+    ]

@@ -19,14 +19,11 @@ from tests.cli.outputs import metrics, weights
 
 def test_a_run_writes_its_files_and_nothing_elsewhere(fit_arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert main(fit_arguments("a", "--trainer.max_steps", 5)) == 0
+    assert main(fit_arguments("a", "--trainer.max_steps", 5, "--keep_checkpoints", 2)) == 0
     files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    assert files - {"a/.lock"} == {
-        "a/config.yaml",
-        "a/metrics.csv",
-        "a/run.json",
-        "a/checkpoints/last.ckpt",
-    }
+    kept = {f"a/checkpoints/step-00000000{step}.ckpt" for step in (2, 5)}
+    newest = {"a/checkpoints/last.ckpt", "a/checkpoints/previous.ckpt"}
+    assert files - {"a/.lock"} == {"a/config.yaml", "a/metrics.csv", "a/run.json"} | kept | newest
     rows = metrics(tmp_path / "a")
     assert [row["step"] for row in rows] == [2, 4, 5] and Checkpoint.read("a").step == 5
     for name in "loss", "accuracy":
@@ -155,6 +152,11 @@ def test_a_bad_config_file_is_named(fit_arguments, tmp_path, refusal, content, m
     (tmp_path / "mine.yaml").write_bytes(content)
     line = refusal(*fit_arguments(tmp_path / "a", "--config", tmp_path / "mine.yaml"))
     assert "mine.yaml" in line and message in line
+
+
+def test_weights_that_are_finite_but_useless_have_diverged(fit_arguments, tmp_path, refusal):
+    options = ["--model.learning_rate", 1e30, "--trainer.max_steps", 1]
+    assert "held-out features" in refusal(*fit_arguments(tmp_path, *options))
 
 
 def test_a_run_that_ends_early_logs_and_saves_its_last_step(fit_arguments, tmp_path):

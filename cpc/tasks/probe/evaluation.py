@@ -1,5 +1,6 @@
 """The probe protocol: fit on train, choose on dev, and only then read test."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import repeat
@@ -17,13 +18,13 @@ from cpc.data.splits import hold_out
 from cpc.errors import InputError, require_positive
 from cpc.models import AudioEncoder, Backbone, Context, MFCCEncoder
 from cpc.runs.checkpoint import Checkpoint
+from cpc.runs.results import VERSION, Result
 from cpc.tasks.probe.classifier import PENALTIES, Probe
 from cpc.tasks.probe.frames import Alignment, Labelling, Task, extract
 from cpc.tasks.probe.machine import Machine
 from cpc.tasks.probe.store import BUFFER_FRAMES, FeatureStore, Labelled
 from cpc.tasks.probe.supervised import Supervised, labelled_windows
 
-VERSION = 1
 DEV_SHARE = 0.1
 BATCH_FRAMES, MIN_STEPS, MIN_PASSES = 2048, 1500, 3
 
@@ -39,55 +40,21 @@ class Protocol:
     seed: int = 0
 
 
-def evaluate(
-    checkpoint: Checkpoint,
-    shards: Shards,
-    protocol: Protocol,
-    *,
-    supervised_steps: int | None = None,
-    trust: Sequence[str] = (),
-    machine: Machine | None = None,
-) -> dict[str, Any]:
-    """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
-    require_positive(hidden=protocol.hidden, supervised=supervised_steps)
-    bench = Bench(shards, protocol, machine)
-    rows = {
-        "cpc": bench.probe_backbone("cpc", checkpoint.backbone(trust=trust)),
-        "random": bench.probe_backbone(
-            "random", checkpoint.untrained(trust=trust, seed=protocol.seed)
-        ),
-        "mfcc": bench.probe("mfcc", MFCCEncoder(), None),
-    }
-    if supervised_steps:
-        backbone = checkpoint.untrained(trust=trust, seed=protocol.seed)
-        bench.train_on_labels(backbone, supervised_steps)
-        rows["supervised"] = bench.probe_backbone("supervised", backbone) | {
-            "steps": supervised_steps
-        }
-    run, data_crc32 = checkpoint.run, shards.manifest.content_crc32
-    return {
-        "version": VERSION,
-        "accuracy": rows["cpc"]["accuracy"],
-        "dev_accuracy": rows["cpc"]["dev_accuracy"],
-        "baselines": {name: row["accuracy"] for name, row in rows.items() if name != "cpc"},
-        "protocol": {
-            **asdict(protocol),
-            "unit": "frame",
-            "classes": bench.labelling.classes,
-            "files": {split: len(items) for split, items in bench.splits.items()},
-            "data_crc32": data_crc32,
-        },
-        "checkpoint": str(checkpoint.path),
-        "step": checkpoint.step,
-        "pretrained_on_these_shards": run["data_crc32"] == data_crc32 if run else None,
-        "details": rows,
-    }
-
-
 class Bench:
     """The splits and the procedure that a checkpoint and all its baselines share."""
 
-    def __init__(self, shards: Shards, protocol: Protocol, machine: Machine | None = None) -> None:
+    def __init__(
+        self,
+        shards: Shards,
+        protocol: Protocol,
+        machine: Machine | None = None,
+        *,
+        supervised_steps: int | None = None,
+        trust: Sequence[str] = (),
+    ) -> None:
+        require_positive(hidden=protocol.hidden, supervised=supervised_steps)
+        self.supervised_steps, self._trust = supervised_steps, trust
+        self._baselines: dict[str, dict[str, Any]] = {}  # By network, as they hold for any weights.
         self.protocol, self.machine = protocol, machine or Machine()
         self.labelling = Labelling(shards, protocol.task, protocol.alignment)
         self.device = self.machine.trainer().strategy.root_device
@@ -107,6 +74,48 @@ class Bench:
                 f"{shards.folder} has speaker {name} in test but not in train, so no probe can "
                 "name them; prepare it with lists that share their speakers."
             )
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {
+            **asdict(self.protocol),
+            "unit": "frame",
+            "classes": self.labelling.classes,
+            "files": {split: len(items) for split, items in self.splits.items()},
+            "data_crc32": self.labelling.shards.manifest.content_crc32,
+        }
+
+    def evaluate(self, checkpoint: Checkpoint) -> Result:
+        """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
+        own = self.probe_backbone("cpc", checkpoint.backbone(trust=self._trust))
+        network = {part: checkpoint.about[part] for part in ("encoder", "context")}
+        if (key := json.dumps(network)) not in self._baselines:
+            self._baselines[key] = self._probe_baselines(checkpoint)
+        baselines, run, protocol = self._baselines[key], checkpoint.run, self.description
+        is_same_data = run["data_crc32"] == protocol["data_crc32"] if run else None
+        return {
+            "version": VERSION,
+            "accuracy": own["accuracy"],
+            "dev_accuracy": own["dev_accuracy"],
+            "baselines": {name: row["accuracy"] for name, row in baselines.items()},
+            "protocol": protocol,
+            "checkpoint": str(checkpoint.path),
+            "run_id": run["id"] if run else None,
+            "step": checkpoint.step,
+            "network": network,
+            "pretrained_on_these_shards": is_same_data,
+            "details": {"cpc": own, **baselines},
+        }
+
+    def _probe_baselines(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        backbone = checkpoint.untrained(trust=self._trust, seed=self.protocol.seed)
+        rows = {"random": self.probe_backbone("random", backbone)}
+        earlier = next(iter(self._baselines.values()), None)
+        rows["mfcc"] = earlier["mfcc"] if earlier else self.probe("mfcc", MFCCEncoder(), None)
+        if steps := self.supervised_steps:
+            self.train_on_labels(backbone, steps)
+            rows["supervised"] = self.probe_backbone("supervised", backbone) | {"steps": steps}
+        return rows
 
     def probe_backbone(self, name: str, backbone: Backbone) -> dict[str, Any]:
         context = backbone.context if self.protocol.features == "c" else None

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cpc.data import audio, phones
 from cpc.data.shards import Integers, Shards
@@ -16,6 +17,7 @@ from cpc.tasks.probe.store import Labelled
 
 Task = Literal["phone", "speaker"]
 Alignment = Literal["centre", "start"]
+UNLABELLED = -1
 BATCH_SECONDS = 500  # Many recordings side by side keep a recurrent network busy...
 CHUNK_SECONDS = 20  # ...and a short stretch of them at a time keeps activations small.
 
@@ -41,9 +43,11 @@ class Labelling:
     def items(self, split: str) -> Integers:
         """The items of `split` that have labels."""
         items = self.shards.items(split)
-        if self.task == "phone":
-            return items[self.shards.index[f"{phones.PHONES}_size"][items] > 0]
-        return items
+        return items[self._has_labels(items)]
+
+    def _has_labels(self, items: Integers) -> NDArray[np.bool_]:
+        sizes = self.shards.index[f"{phones.PHONES}_size"][items]
+        return np.logical_or(sizes > 0, self.task == "speaker")
 
     def frames_and_labels(
         self, item: int, encoder: AudioEncoder, *, start: int = 0
@@ -60,6 +64,17 @@ class Labelling:
             times = np.arange(len(labels), dtype=np.float64) * phones.LABEL_HOP
         frames = np.rint((times - start) / encoder.hop).astype(np.int64)
         return np.minimum(frames, count - 1), labels
+
+    def of_windows(
+        self, items: Integers, starts: Integers, samples: int, encoder: AudioEncoder
+    ) -> torch.Tensor:
+        """The label, or UNLABELLED, of each frame [items, frames] of crops from `starts`."""
+        targets = np.full((len(items), samples // encoder.hop), UNLABELLED)
+        for number in np.flatnonzero(self._has_labels(items)):
+            frames, labels = self.frames_and_labels(items[number], encoder, start=starts[number])
+            inside = (frames >= 0) & (frames < targets.shape[1])
+            targets[number, frames[inside]] = labels[inside]
+        return torch.from_numpy(targets)
 
 
 def extract(

@@ -13,10 +13,10 @@ from cpc.data.batches import Batches
 from cpc.data.decoders import AudioWindows
 from cpc.data.shards import Integers
 from cpc.models import AudioEncoder, Backbone
-from cpc.tasks.probe.frames import Labelling
+from cpc.tasks.probe.frames import UNLABELLED, Labelling
 from cpc.tasks.schedule import scheduled
 
-BATCH_SIZE, UNLABELLED = 8, -1
+BATCH_SIZE = 8
 
 
 class Supervised(pl.LightningModule):
@@ -47,9 +47,5 @@ def labelled_windows(
     for number in count():
         chosen, starts = batches.windows(number)
         starts -= starts % encoder.hop  # Keeps frames where they lie in the whole recording.
-        targets = torch.full((BATCH_SIZE, decoder.window // encoder.hop), UNLABELLED)
-        for row, item, start in zip(targets.numpy(), chosen, starts, strict=True):
-            frames, labels = labelling.frames_and_labels(item, encoder, start=start)
-            inside = (frames >= 0) & (frames < len(row))
-            row[frames[inside]] = labels[inside]
+        targets = labelling.of_windows(chosen, starts, decoder.window, encoder)
         yield decoder.decode(labelling.shards, chosen, starts), targets

@@ -1,0 +1,26 @@
+"""Save a view in a W&B project that compares its runs by loss. It needs an account."""
+
+from cpc.cli.parser import Parser
+from cpc.errors import InputError
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(prog="cpc dashboard", description=__doc__)
+    parser.add_argument("project", help="as given to `cpc fit --wandb`")
+    parser.add_argument("--entity", help="the user or team (default: your own)")
+    options = parser.parse_args(argv)
+
+    import wandb
+
+    from cpc.report.dashboard import comparison
+
+    if wandb.setup().settings.mode != "online" or not wandb.login(prompt=False, verify=False):
+        raise InputError(
+            "W&B is offline or has no API key; run `wandb login`, or use `cpc compare`, "
+            "which needs no account."
+        )
+    try:
+        entity = options.entity or wandb.Api().default_entity
+        print(comparison(str(entity), options.project).save().url)
+    except wandb.Error as error:
+        raise InputError(f"W&B did not save the dashboard of {options.project}: {error}") from error

@@ -1,0 +1,101 @@
+"""Pretrain a grid of losses, settings and seeds, then probe and compare the runs.
+
+Options that are not listed here go to each `cpc fit`. Run it again to finish what is left.
+"""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from cpc.cli import bundled, compare
+from cpc.cli.grid import cells, read_grid
+from cpc.cli.parser import Parser
+from cpc.data.manifest import Manifest
+from cpc.errors import DivergedError, InputError, require_positive
+
+SET_BY_THE_GRID = {
+    "--model.loss": "--losses",
+    "--model.alpha": "--alphas",
+    "--seed_everything": "--seeds",
+    "--run_dir": "--out",
+}
+
+
+def main(argv: list[str]) -> None:
+    options, fit_options = _parse(argv)
+    grid = cells(options.losses, options.alphas, options.vary, options.seeds)
+    runs = [options.out / name for name in grid]
+
+    from cpc.cli.jobs import Jobs
+    from cpc.runs.directory import read_record
+
+    def diverged(run: Path) -> bool:
+        record = read_record(run)
+        return bool(record and record["failure"])
+
+    with Jobs(options.jobs) as jobs:
+        fits = [["fit", *fit_options, *grid[run.name], f"--run_dir={run}"] for run in runs]
+        jobs.run(fits, may_fail=lambda number: diverged(runs[number]))
+        failed = [run for run in runs if diverged(run)]
+        if finished := [run for run in runs if run not in failed]:
+            data = options.probe_data or (read_record(finished[0]) or {}).get("data_folder")
+            jobs.run(_probes(finished, data, options))
+    if "WANDB_SWEEP_ID" not in os.environ:  # An agent runs one cell, and W&B compares them.
+        trust = [f"--trust={module}" for module in options.trust]
+        compare.main([*map(str, runs), f"--out={options.out / 'report'}", *trust])
+    if failed:
+        names = ", ".join(run.name for run in failed)
+        raise DivergedError(
+            f"{len(failed)} of {len(runs)} runs diverged ({names}); see the report."
+        )
+
+
+def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
+    parser = Parser(prog="cpc sweep", description=__doc__)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, help="a folder for the runs and the report")
+    add("--grid", help=f"a W&B sweep file, or one of {', '.join(bundled.sweeps())}")
+    add("--losses", nargs="+", help="default: infonce i_alpha nwj; i_alpha:A sets its own alpha")
+    add("--alphas", nargs="+", type=float, help="for i_alpha (default 0.5)")
+    add("--seeds", nargs="+", type=int, help="default: 0 1 2")
+    add("--vary", nargs="+", action="extend", metavar="SETTING=A,B", help="as in model.steps=4,8")
+    add("--tasks", nargs="*", choices=["phone", "speaker"], help="default: all that have labels")
+    add(
+        "--probe_data", type=Path, help="a prepared folder to probe on (default: the training data)"
+    )
+    add("--all_checkpoints", action="store_true", help="probe the kept checkpoints too")
+    add("--trust", action="append", default=[], metavar="MODULE", help="as for `cpc probe`")
+    add("--jobs", type=int, default=1, help="runs at once, sharing the cores, and a GPU each")
+    options, fit_options = parser.parse_known_args(argv)
+    require_positive(jobs=options.jobs)
+    axes, constants = read_grid(options.grid) if options.grid else ({}, [])
+    defaults = {"losses": ["infonce", "i_alpha", "nwj"], "seeds": [0, 1, 2], "vary": []}
+    for name, values in (defaults | axes).items():
+        setattr(options, name, getattr(options, name) or values)
+    varied = {f"--{entry.partition('=')[0]}": "--vary" for entry in options.vary}
+    for option in (each.partition("=")[0] for each in fit_options):
+        if instead := (varied | SET_BY_THE_GRID).get(option):
+            raise InputError(f"the sweep sets {option} for each run; use {instead} alone.")
+    for option in varied.keys() & SET_BY_THE_GRID:
+        raise InputError(f"--vary cannot set {option[2:]}; use {SET_BY_THE_GRID[option]}.")
+    return options, [*constants, *fit_options]
+
+
+def _probes(runs: list[Path], data: str | Path | None, options: Namespace) -> list[list[str]]:
+    """Few commands of many runs, since the runs of a command share their baselines."""
+    if data is None:
+        print("Streamed shards have no labels to probe; give --probe_data a prepared folder.")
+        return []
+    tasks = options.tasks
+    if tasks is None:
+        tasks = [
+            task for task, names in Manifest.read(Path(data)).classes.items() if len(names) > 1
+        ]
+    common = [f"--data={data}", "--skip_done", *["--all_checkpoints"] * options.all_checkpoints]
+    common += [f"--trust={module}" for module in options.trust]
+    shares = min(len(runs), max(1, options.jobs // max(1, len(tasks))))
+    return [
+        ["probe", *map(str, runs[share::shares]), f"--task={task}", *common]
+        for task in tasks
+        for share in range(shares)
+    ]

@@ -1,0 +1,99 @@
+"""The fixed examples on which every run is measured. They depend on the data, and on no seed."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from threading import Event
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cpc.data.decoders import Decoder, Example
+from cpc.data.shards import Integers, Shards
+from cpc.data.sources import Source
+from cpc.data.tars import read_samples
+from cpc.errors import InputError
+
+EXAMPLES = 128  # About this many are held out, and as many are taken from the training data.
+BATCH_FILES = 32
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Tensor
+    lengths: Tensor
+    files: Integers  # In a prepared folder, the item of each.
+    starts: Integers
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """`unseen` comes in batches of `batch_size`, within which no two examples share a file."""
+
+    unseen: Examples
+    seen: Examples
+    batch_size: int
+
+
+def choose_files(train: Integers, wanted: int | None) -> Integers:
+    """A twentieth of `train`: up to a fifth to have 16 files, and no more than EXAMPLES."""
+    if wanted is None:
+        wanted = min(EXAMPLES, max(len(train) // 20, min(16, len(train) // 5)))
+    elif wanted == 1 or not 0 <= wanted < len(train):
+        raise InputError(f"held_out={wanted} must be 0, or from 2 to {len(train) - 1}; change it.")
+    # Not by speaker: the bounds need files drawn independently.
+    return np.random.default_rng(0).permutation(train)[: wanted if wanted > 1 else 0]
+
+
+def from_folder(shards: Shards, held: Integers, rest: Integers, decoder: Decoder) -> HeldOut:
+    rng = np.random.default_rng(0)
+
+    def crops(items: Integers) -> Examples:
+        lengths = shards.index["length"][items]
+        starts = rng.integers(np.maximum(1, lengths - decoder.window + 1))
+        real = torch.from_numpy(np.minimum(lengths, decoder.window))
+        return Examples(decoder.decode(shards, items, starts), real, items, starts)
+
+    size, order = _batches(len(held))
+    return HeldOut(crops(held[order]), crops(np.resize(rng.permutation(rest), EXAMPLES)), size)
+
+
+def from_streams(
+    sources: list[Source], decoder: Decoder, wanted: int | None
+) -> tuple[HeldOut | None, list[int]]:
+    """Take the first samples of the first shards. Also say how many each shard must withhold.
+
+    By default they are BATCH_FILES in all, and at most a twentieth of any shard.
+    """
+    rng, withheld = np.random.default_rng(0), [0] * len(sources)
+    files = BATCH_FILES if wanted is None else wanted
+    unseen: list[list[Example]] = []
+    seen: list[list[Example]] = []
+    for number, source in enumerate(sources[:files]):
+        quota = -(files // -len(sources))
+        room = source.size / 20 if wanted is None and source.size else np.inf
+        samples = islice(read_samples(source, decoder.suffixes, Event()), 2 * quota)
+        for index, sample in enumerate(samples):
+            room -= sum(map(len, sample.values()))
+            is_held = index < quota and room >= 0
+            withheld[number] += is_held
+            with suppress(InputError):  # Training names a bad file, if it meets it.
+                if cut := decoder.cut(next(iter(sample.values())), rng):
+                    (unseen if is_held else seen).append(cut)
+    if len(unseen) < 2 or not seen:
+        return None, [0] * len(sources)
+
+    def crops(cuts: list[list[Example]], order: Integers) -> Examples:
+        inputs, lengths = zip(*(cuts[n][rng.integers(len(cuts[n]))] for n in order), strict=True)
+        return Examples(torch.from_numpy(np.stack(inputs)), torch.tensor(lengths), order, 0 * order)
+
+    size, order = _batches(len(unseen))
+    reference = crops(seen, np.arange(EXAMPLES) % len(seen))
+    return HeldOut(crops(unseen, order), reference, size), withheld
+
+
+def _batches(files: int) -> tuple[int, Integers]:
+    """The batch size, and the file of each example."""
+    size = min(files, BATCH_FILES)
+    return size, np.arange(-(EXAMPLES // -size) * size) % files

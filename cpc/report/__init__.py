@@ -1,0 +1,1 @@
+"""Comparisons of runs: the table, the plots, the page and the W&B dashboard."""

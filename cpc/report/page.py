@@ -1,0 +1,60 @@
+"""The comparison as one page that needs no other file, no script and no network."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import jinja2
+
+from cpc import __version__
+from cpc.report import plots
+from cpc.report.drawing import as_svg, colour, styled
+from cpc.report.formats import score_text
+from cpc.report.speakers import speaker_maps
+from cpc.report.study import Study
+from cpc.report.table import Table
+
+DRAWINGS = {"bounds": plots.bounds, "accuracy": plots.accuracy, "training": plots.training}
+
+
+def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str]) -> str:
+    # Held-out figures share a plot only if they come from the same batches.
+    groups: dict[str, plots.Numbered] = defaultdict(list)
+    for number, variant in enumerate(study.variants):
+        if runs := list(filter(plots.was_measured, variant.runs)):
+            groups[runs[0].yardstick].append((number, replace(variant, runs=runs)))
+    with styled():
+        probes = as_svg(plots.probes(study, table)) if table.columns else None
+        held_out = {
+            name: [as_svg(draw(group)) for group in groups.values()]
+            for name, draw in DRAWINGS.items()
+        }
+        figure, map_notes = speaker_maps(study.variants, data, trust)
+        maps = as_svg(figure) if figure else None
+    negatives = {
+        int(row["mi_negatives"])
+        for group in groups.values()
+        for row in group[0][1].runs[0].rows
+        if "mi_negatives" in row
+    }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("cpc.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        study=study,
+        table=table,
+        notes=study.notes + table.notes,
+        map_notes=map_notes,
+        probes=probes,
+        held_out=held_out,
+        negatives=" or ".join(map(str, sorted(negatives))),
+        maps=maps,
+        colour=colour,
+        score_text=score_text,
+        version=__version__,
+    )

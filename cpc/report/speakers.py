@@ -1,0 +1,65 @@
+"""A two-dimensional map of contexts, coloured by speaker, as in the paper."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+
+import cpc
+from cpc.data import audio
+from cpc.data.shards import Integers, Shards
+from cpc.errors import InputError
+from cpc.report.drawing import panels
+from cpc.report.study import Run, Variant
+
+SPEAKERS, WINDOWS, FRAMES, SAMPLES = 10, 12, 5, 32_000  # Windows a speaker, and frames a window.
+MAX_MAPS = 9
+
+
+def speaker_maps(
+    variants: list[Variant], data: Path | None, trust: Sequence[str]
+) -> tuple[Figure | None, list[str]]:
+    """One map for the first run of each variant, and the reasons for any that cannot be drawn."""
+    maps, notes = [], []
+    for variant in [each for each in variants if each.runs][:MAX_MAPS]:
+        try:
+            maps.append((variant.label, *_map(variant.runs[0], data, trust)))
+        except (InputError, OSError) as error:
+            notes.append(f"No speaker map for {variant.label}: {error}")
+    if not maps:
+        return None, notes
+    figure, axes = panels(len(maps), across=3, height=3.1)
+    for each, (label, points, speakers) in zip(axes, maps, strict=True):
+        x, y = points.T
+        each.scatter(x, y, c=speakers, cmap="tab10", vmin=0, vmax=9, s=7, rasterized=True)
+        each.set(title=label, xticks=[], yticks=[])
+        each.spines[:].set(visible=True, color="#e5e7eb")
+    return figure, notes
+
+
+def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray, Integers]:
+    folder = data or run.record["data_folder"]
+    if folder is None or not Path(folder).exists():
+        raise InputError("its shards are not here; give a prepared folder with --data.")
+    shards, rng = Shards(folder), np.random.default_rng(0)
+    lengths, groups = shards.index["length"], shards.index["group"]
+    items = shards.items("test")
+    if len(chosen := np.unique(groups[items])) < 2:
+        raise InputError(f"the test split of {folder} has under two speakers.")
+    chosen = rng.permutation(chosen)[:SPEAKERS]
+    items = np.concatenate([rng.choice(items[groups[items] == each], WINDOWS) for each in chosen])
+    starts = rng.integers(np.maximum(1, lengths[items] - SAMPLES + 1))
+    with torch.no_grad():
+        model = cpc.load(run.path, trust=trust)
+        windows = torch.from_numpy(audio.read_windows(shards, items, starts, SAMPLES))
+        c = torch.cat([model(each).c for each in windows.split(WINDOWS)]).numpy()
+    # From the later half of each window, once the context has heard something.
+    real = np.minimum(lengths[items], SAMPLES) * c.shape[1] // SAMPLES
+    frames = (real[:, None] * rng.uniform(0.5, 1, (len(items), FRAMES))).astype(int)
+    features = c[np.arange(len(items))[:, None], frames].reshape(-1, c.shape[2])
+    features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)
+    points = TSNE(init="random", random_state=0, max_iter=500).fit_transform(features)
+    return points, np.arange(len(chosen)).repeat(WINDOWS * FRAMES)

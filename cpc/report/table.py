@@ -1,0 +1,128 @@
+"""The probe table: a row for each variant and baseline, and a column for each protocol."""
+
+import json
+import statistics
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from scipy import stats
+
+from cpc.report.study import Run, Study, Variant
+from cpc.runs.results import ROW_NAMES, USUAL, Result, tag
+
+
+class Difference(NamedTuple):
+    """From the column's first variant, paired by seed, with half of a 95% t interval."""
+
+    mean: float
+    margin: float | None
+
+
+class Cell(NamedTuple):
+    """In percent."""
+
+    mean: float
+    deviation: float | None = None
+    seeds: int | None = None  # A baseline has none.
+    difference: Difference | None = None
+
+
+class Row(NamedTuple):
+    label: str
+    cells: list[Cell | None]
+    failed: int = 0
+    is_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    protocol: dict[str, Any]
+
+    def results(self, run: Run) -> dict[int, Result]:
+        """By step."""
+        own = [each for each in run.results if each["protocol"] == self.protocol]
+        return {each["step"]: each for each in sorted(own, key=lambda each: each["step"])}
+
+    def scores(self, variant: Variant) -> dict[int, float]:
+        """The final accuracy by seed, in percent."""
+        finals = {run.seed: self.results(run).get(run.step) for run in variant.runs}
+        return {seed: 100 * result["accuracy"] for seed, result in finals.items() if result}
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    rows: list[Row]
+    notes: list[str]
+
+
+def build_table(study: Study) -> Table:
+    runs = [run for variant in study.variants for run in variant.runs]
+    columns = _columns([result["protocol"] for run in runs for result in run.results])
+    cells = [_cells([column.scores(each) for each in study.variants]) for column in columns]
+    rows = [
+        Row(variant.label, [each[number] for each in cells], len(variant.failed))
+        for number, variant in enumerate(study.variants)
+    ]
+    notes = []
+    for run in runs:
+        if missing := [each.title for each in columns if run.step not in each.results(run)]:
+            notes.append(f"{run.name} has no probe at step {run.step:,} for: {'; '.join(missing)}.")
+        if any(result["pretrained_on_these_shards"] is False for result in run.results):
+            notes.append(f"{run.name} was pretrained on other shards, which may hold test files.")
+    return Table(columns, rows + _baselines(study, columns), notes)
+
+
+def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
+    distinct = list({json.dumps(each, sort_keys=True): each for each in protocols}.values())
+    has_one_corpus = len({each["data_crc32"] for each in distinct}) == 1
+    titles = []
+    for protocol in distinct:
+        unusual = [
+            f"{key} {protocol[key]}" for key, usual in USUAL.items() if protocol[key] != usual
+        ]
+        unusual += [] if has_one_corpus else [f"data {protocol['data_crc32']:08x}"]
+        titles.append(", ".join([f"{protocol['task'].capitalize()}s", *unusual]))
+    columns = [
+        Column(title if titles.count(title) == 1 else f"{title}, {tag(protocol)}", protocol)
+        for title, protocol in zip(titles, distinct, strict=True)
+    ]
+    return sorted(columns, key=lambda column: column.title)
+
+
+def _cells(scores: list[dict[int, float]]) -> list[Cell | None]:
+    first = next((each for each in scores if each), {})
+    cells: list[Cell | None] = []
+    for own in scores:
+        values = list(own.values())
+        gaps = [own[seed] - first[seed] for seed in own if seed in first and own is not first]
+        margin = stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps) if len(gaps) > 1 else None
+        difference = Difference(statistics.fmean(gaps), margin) if gaps else None
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        cells.append(
+            Cell(statistics.fmean(values), deviation, len(own), difference) if own else None
+        )
+    return cells
+
+
+def _baselines(study: Study, columns: list[Column]) -> list[Row]:
+    """Random weights and supervised training depend on the network, so each has its own rows."""
+    found: dict[tuple[str, str], dict[int, float]] = {}
+    networks: dict[str, str] = {}
+    for variant in study.variants:
+        for number, column in enumerate(columns):
+            for result in (each for run in variant.runs for each in column.results(run).values()):
+                owner = networks.setdefault(json.dumps(result["network"]), variant.label)
+                for name, accuracy in result["baselines"].items():
+                    steps = result["details"][name].get("steps")
+                    title = ROW_NAMES[name] + (f", {steps:,} steps" if steps else "")
+                    key = title, "" if name == "mfcc" else owner
+                    found.setdefault(key, {})[number] = 100 * accuracy
+    return [
+        Row(
+            f"{title} of {owner}" if owner and len(networks) > 1 else title,
+            [Cell(values[n]) if n in values else None for n in range(len(columns))],
+            is_baseline=True,
+        )
+        for (title, owner), values in found.items()
+    ]

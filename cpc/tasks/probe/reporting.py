@@ -1,0 +1,86 @@
+"""Probes the checkpoints of a run, and sends each result to the screen, a file and W&B."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from cpc import ranks
+from cpc.runs.checkpoint import Checkpoint
+from cpc.runs.directory import RunDirectory, read_record
+from cpc.runs.files import kept_checkpoints
+from cpc.runs.results import ROW_NAMES, USUAL, Result, read_result, result_path, tag, write_result
+from cpc.runs.wandb_log import mirrored
+from cpc.tasks.probe.evaluation import Bench
+
+
+def probe_run(
+    bench: Bench, run: Path, *, out: Path | None, all_checkpoints: bool, skip_done: bool
+) -> None:
+    """Rank 0 reads and writes for all, since a live run may save anew at any moment."""
+    kept = ranks.from_first(lambda: kept_checkpoints(run) if all_checkpoints else [])
+    is_writable = run.is_dir() and os.access(run, os.W_OK)
+    results: dict[int, Result] = {}
+    for path in *kept, run:
+        checkpoint = ranks.from_first(partial(Checkpoint.read, path))
+        target = out
+        if out is None and is_writable:
+            target = result_path(run, bench.description, checkpoint.step, bench.supervised_steps)
+        is_done = skip_done and ranks.from_first(partial(_is_done, checkpoint, target))
+        if checkpoint.step not in results and not is_done:
+            result = results[checkpoint.step] = bench.evaluate(checkpoint)
+            ranks.from_first(partial(_report, result, target))
+    if results and ranks.rank() == 0 and is_writable:
+        _send_to_wandb(run, list(results.values()))
+
+
+def _is_done(checkpoint: Checkpoint, target: Path | None) -> bool:
+    result = read_result(target) if target else None
+    return bool(result and checkpoint.run and result.get("run_id") == checkpoint.run["id"])
+
+
+def _report(result: Result, target: Path | None) -> None:
+    protocol = result["protocol"]
+    kind = f"{protocol['hidden']} hidden units" if protocol["hidden"] else "linear"
+    print(
+        f"{protocol['task'].capitalize()} accuracy per frame, {protocol['classes']} classes "
+        f"({kind}, on {protocol['features']}, step {result['step']:,})"
+    )
+    print(f"  {'':<16}{'test':>7}{'dev':>8}")
+    for name, row in result["details"].items():
+        print(f"  {ROW_NAMES[name]:<16}{row['accuracy']:>7.1%}{row['dev_accuracy']:>8.1%}")
+    if result["pretrained_on_these_shards"] is False:
+        print("Pretraining used other shards, which may have held these test files.")
+    if target:
+        write_result(target, result)
+        print(f"Wrote {target}", flush=True)
+
+
+def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
+    run = read_record(run_dir)
+    if run is None or run["config"]["wandb"] is None:
+        return
+    with RunDirectory(run_dir) as directory:
+        if not directory.lock():
+            print(f"Not sent to W&B, as a job is writing to {run_dir}; probe again once it ends.")
+            return
+        with mirrored(run_dir, run) as mirror:
+            for result in results if mirror else []:
+                assert mirror is not None
+                mirror.log(_wandb_row(result, with_table=result is results[-1]), result["step"])
+
+
+def _wandb_row(result: Result, *, with_table: bool) -> dict[str, object]:
+    import wandb
+
+    protocol, details = result["protocol"], result["details"]
+    is_usual = USUAL.items() <= protocol.items() and result["pretrained_on_these_shards"]
+    prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
+    row: dict[str, object] = {
+        f"{prefix}/{name}": each["accuracy"] for name, each in details.items()
+    }
+    if with_table:
+        rows = [[ROW_NAMES[name], e["accuracy"], e["dev_accuracy"]] for name, e in details.items()]
+        table = wandb.Table(["features", "accuracy", "dev accuracy"], rows)
+        row[f"{prefix}/table"] = table
+        row[f"{prefix}/bars"] = wandb.plot.bar(table, "features", "accuracy", title=prefix)
+    return row

@@ -1,0 +1,142 @@
+import base64
+import csv
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cpc.cli import main
+from cpc.report.dashboard import comparison
+from cpc.report.study import Study
+from cpc.report.table import build_table
+from cpc.runs.directory import read_record
+from cpc.runs.metrics import read_metrics
+
+PROTOCOL = {"task": "phone", "features": "c", "alignment": "centre", "hidden": None, "seed": 0}
+PROTOCOL |= {"classes": 20, "files": {"train": 9, "dev": 1, "test": 2}, "data_crc32": 1}
+
+
+@pytest.fixture
+def forge(run, tmp_path):
+    """A copy of a real run, with other settings and made-up probe results."""
+
+    def forged(name, accuracy, *, seed=0, step=6, failure=None, protocol=(), record=(), **model):
+        folder = tmp_path / "runs" / name
+        if not folder.exists():
+            shutil.copytree(run, folder)
+        content = read_record(run) | {"id": name, "failure": failure} | dict(record)
+        content["config"]["seed_everything"] = seed
+        content["config"]["model"] |= model
+        (folder / "run.json").write_text(json.dumps(content))
+        result = {"version": 1, "run_id": name, "step": step, "accuracy": accuracy, "network": {}}
+        result |= {"protocol": PROTOCOL | dict(protocol), "pretrained_on_these_shards": True}
+        result |= {"baselines": {"mfcc": 0.25}, "details": {"mfcc": {}}}
+        (folder / f"{len(list(folder.iterdir()))}.json").write_text(json.dumps(result))
+        return folder
+
+    return forged
+
+
+def table_of(tmp_path):
+    return build_table(Study.read([tmp_path / "runs"]))
+
+
+def test_means_spreads_and_paired_intervals(forge, tmp_path):
+    first, second = np.array([60, 62, 65.5]), np.array([59, 60.5, 65])
+    for seed in range(3):
+        forge(f"z{seed}", first[seed] / 100, seed=seed)
+        forge(f"a{2 - seed}", second[seed] / 100, seed=seed, loss="nwj")
+    forge("z0", 0.99, step=3)  # An earlier checkpoint is on the curve, and never in the table.
+    infonce, nwj, mfcc = table_of(tmp_path).rows
+    assert (infonce.label, nwj.label, mfcc.label) == ("InfoNCE", "NWJ", "MFCC")
+    assert infonce.cells[0][:3] == pytest.approx((first.mean(), first.std(ddof=1), 3))
+    gap, margin = nwj.cells[0].difference
+    want = stats.ttest_rel(second, first).confidence_interval()
+    assert (gap - margin, gap + margin) == pytest.approx(tuple(want))
+
+
+@pytest.mark.parametrize("other", [{"features": "z"}, {"data_crc32": 2}, {"classes": 21}])
+def test_protocols_and_data_never_share_a_column(forge, tmp_path, other):
+    forge("a", 0.5)
+    forge("b", 0.7, seed=1, protocol=other)
+    table = table_of(tmp_path)
+    assert len({column.title for column in table.columns}) == 2
+    assert sorted(cell.mean for cell in table.rows[0].cells) == [50, 70] and len(table.notes) == 2
+
+
+def test_only_like_and_whole_runs_are_averaged(forge, tmp_path):
+    forge("a", 0.5)
+    forge("again", 0.9)
+    forge("failed", 0.1, seed=1, failure="the loss was not finite")
+    forge("other data", 0.6, seed=2, record={"data_crc32": 7})
+    cut = forge("unfinished", 0.3, seed=3, step=4) / "metrics.csv"
+    cut.write_text("".join(cut.read_text().splitlines(keepends=True)[:-1]))
+    stale = forge("stale", 0.8, seed=4) / "run.json"
+    stale.write_text(stale.read_text().replace('"stale"', '"restarted"'))
+    rows = [row for row in table_of(tmp_path).rows if not row.is_baseline]
+    assert [(row.cells[0].mean, row.failed) for row in rows] == [(50, 1), (60, 0), (30, 0)]
+    assert "unfinished at step 4" in rows[2].label
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_names_stay_text(forge, tmp_path):
+    name = r"=1+1 <script>_$\alpha$ | 50% [a](b) & é"
+    forge("plain", 0.5)
+    forge(name, 0.6, steps=2, skip=1, pool_size=4, weight_decay=0)
+    out = tmp_path / "out"
+    assert main(["compare", str(tmp_path / "runs"), "--out", str(out)]) == 0
+    page = Page((out / "index.html").read_text())
+    assert name in page.text and "model.weight_decay" in page.text
+    assert not page.tags & {"script", "link", "a"} and len(page.links) == 5
+    for link in page.links:
+        svg = base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True)
+        assert ElementTree.fromstring(svg).tag.endswith("svg") and b"<script" not in svg
+    with (out / "table.csv").open() as file:
+        assert [f"'{name}", "60.0"] in [row[:2] for row in csv.reader(file)]
+    for line in (out / "table.md").read_text().splitlines():
+        bare = re.sub(r"\\.", "", line)
+        assert bare.count("|") == 3 and not set(bare) & set("<[$_")
+    latex = (out / "table.tex").read_text()
+    assert r"\textless{}script\textgreater{}\_\$\textbackslash{}alpha\$ \textbar{} 50\%" in latex
+
+
+def test_a_run_with_no_probe_and_no_shards_still_gets_a_page(run, tmp_path):
+    record = shutil.copytree(run, tmp_path / "a") / "run.json"
+    record.write_text(json.dumps(read_record(run) | {"data_folder": str(tmp_path / "gone")}))
+    assert main(["compare", str(tmp_path / "a"), "--out", str(tmp_path / "out")]) == 0
+    text = Page((tmp_path / "out/index.html").read_text()).text
+    assert "No run has a probe yet" in text and "--data" in text
+
+
+def test_other_peoples_files_are_not_replaced(run, tmp_path, refusal):
+    (tmp_path / "table.tex").write_text("mine")
+    assert "table.tex is not from" in refusal("compare", run, "--out", tmp_path)
+    assert "has no run.json" in refusal("compare", tmp_path, "--out", tmp_path / "out")
+
+
+def test_the_dashboard_groups_by_loss_and_plots_what_runs_log(run, refusal):
+    workspace = comparison("team", "project")
+    plotted = {name for part in workspace.sections for plot in part.panels for name in plot.y}
+    assert plotted - read_metrics(run)[-1].keys() == {"probe/phone/cpc", "probe/speaker/cpc"}
+    specification = workspace._to_model().spec.model_dump(by_alias=True)
+    (grouping,) = specification["section"]["runSets"][0]["grouping"]
+    assert grouping["section"] == "config" and grouping["name"].startswith("loss")
+    assert "wandb login" in refusal("dashboard", "project")
