@@ -5,6 +5,7 @@ It makes its own data. Run it on an idle machine.
 
 import argparse
 import os
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,18 @@ batches = ShardDataModule(sys.argv[1], AudioWindows(), batch_size=8).batches()
 start = time.perf_counter()
 for number in range(5000):
     batches[number]
+print(f"{40000 / (time.perf_counter() - start):,.0f} windows a second")
+"""
+STREAM = """
+import itertools, sys, time
+from cpc.data import sources, stream
+from cpc.data.decoders import AudioWindows
+found = sources.inspect(sources.find_locations(sys.argv[1]))
+parts = stream.share(found, rank=0, world_size=1, seed=0)
+start = time.perf_counter()
+options = dict(batch_size=8, buffer_bytes=2**29, seed=(0,), position=stream.Position())
+for _ in itertools.islice(stream.Stream(parts, AudioWindows(), **options), 5000):
+    pass
 print(f"{40000 / (time.perf_counter() - start):,.0f} windows a second")
 """
 LOSS = """
@@ -58,6 +71,15 @@ def flac_corpus(base: Path, folder: Path, copies: int) -> Path:
     return folder / "phones.txt"
 
 
+def plain_tars(audio: Path) -> Path:
+    """A tar of FLAC files for each speaker, as another tool would write."""
+    (folder := audio.with_name(f"{audio.name}-tars")).mkdir()
+    for speaker in audio.glob("speaker*"):
+        with tarfile.open(folder / f"{speaker.name}.tar", "w", dereference=True) as archive:
+            archive.add(speaker, speaker.name)
+    return folder
+
+
 def report(what: str, size: str, finished: Finished, *, with_output: bool = False) -> None:
     note = finished.output.splitlines()[-1] if with_output else ""
     print_row(what, size, f"{finished.seconds:.2f}", f"{finished.peak_megabytes:,.0f}", note)
@@ -84,6 +106,7 @@ def main() -> None:
                 cpc("prepare", "audio", audio, shards, "--alignments", alignments),
             )
             report("Loader, one core", size, python("-c", LOADER, shards), with_output=True)
+            report("Streamed FLAC", size, python("-c", STREAM, plain_tars(audio)), with_output=True)
             report(
                 "`cpc fit`, one step",
                 size,

@@ -2,7 +2,7 @@
 #
 # Where the paper is silent, the choices are ours: a layer norm over each frame's channels, one
 # padding of the waveform (128 frames a window), an input gain, heads that start at zero, and
-# every other latent of one GPU's batch as a negative (1,023).
+# every other latent of one GPU's batch as a negative (1,023). Up to 128 training files are held out.
 model:
   encoder:
     class_path: cpc.models.WaveformEncoder

@@ -186,7 +186,7 @@ class FitCLI(LightningCLI):
         if checkpoint:
             rank_zero_info(f"Resuming {run_dir} from step {checkpoint.step:,}")
         self.metrics.rewind(checkpoint.step if checkpoint else 0)
-        self.directory.begin(self.run, config_text, checkpoint)
+        self.directory.begin(self.run, config_text)
         if mirror := wandb.enter_context(mirrored(run_dir, self.run)):
             self.trainer.loggers = [*self.trainer.loggers, mirror]
 

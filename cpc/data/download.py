@@ -70,6 +70,8 @@ class Download:
             try:
                 self._response = self._response or self._connect()
                 piece: bytes = self._response.raw.read1(size) if size else b""
+                if size and not piece and self._position < self.size:  # It sent a shorter range.
+                    raise urllib3.exceptions.ProtocolError
             except NETWORK_ERRORS as error:
                 self.close()
                 is_status = isinstance(error, requests.HTTPError)

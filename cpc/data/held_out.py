@@ -80,7 +80,9 @@ def from_streams(
             withheld[number] += is_held
             with suppress(InputError):  # Training names a bad file, if it meets it.
                 if cut := decoder.cut(next(iter(sample.values())), rng):
-                    (unseen if is_held else seen).append(cut)
+                    few = cut[:: -(len(cut) // -8)]  # Copied, since a file may be hours long.
+                    copies = [Example(each.inputs.copy(), each.length) for each in few]
+                    (unseen if is_held else seen).append(copies)
     if len(unseen) < 2 or not seen:
         return None, [0] * len(sources)
 

@@ -107,6 +107,7 @@ class ShardDataModule(pl.LightningDataModule):
 
     def batches(self, accumulation: int = 1) -> Batches:
         assert self.shards is not None
+        self.setup("fit")
         batches = Batches(
             self.shards,
             self._items,

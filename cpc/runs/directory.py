@@ -19,6 +19,7 @@ from cpc.runs.files import (
     LOCK,
     METRICS,
     PREVIOUS_CHECKPOINT,
+    PROBES,
     RECORD,
     kept_checkpoints,
     replacing,
@@ -83,19 +84,20 @@ class RunDirectory:
             )
         checkpoint = self._newest_checkpoint()
         if checkpoint is None:
-            return Earlier(read_record(self.path), None)
+            # Killed before its first save, a run keeps its id. Cleared to start over, it does not.
+            folders = (self.path / LAST_CHECKPOINT).parent, self.path / PROBES
+            was_cleared = [each.exists() for each in folders] != [True, False]
+            return Earlier(None if was_cleared else read_record(self.path), None)
         if checkpoint.run is None:
             raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
         return Earlier(checkpoint.run, checkpoint)
 
-    def begin(self, run: dict[str, Any], config_text: str, checkpoint: Checkpoint | None) -> None:
-        """Write down the run that is about to train on from `checkpoint`."""
-        last = self.path / LAST_CHECKPOINT
-        with replacing(trial := last.with_name("writable")):  # Fails now, not at the first save.
+    def begin(self, run: dict[str, Any], config_text: str) -> None:
+        """Write down the run that is about to train."""
+        trial = (self.path / LAST_CHECKPOINT).with_name("writable")
+        with replacing(trial):  # Fails now, and not at the first save.
             pass
         trial.unlink()
-        if checkpoint and checkpoint.path != last and last.exists():
-            last.replace(last.with_suffix(".damaged"))  # Or the next save would keep it as backup.
         with replacing(self.path / CONFIG) as file:
             file.write(config_text.encode())
         self.record(run)
@@ -120,6 +122,8 @@ class RunDirectory:
                 rank_zero_info(
                     f"{last} {problem}; falling back to {path}, step {checkpoint.step:,}"
                 )
+                with replacing(last, keep_as=last.with_suffix(".damaged")) as file:
+                    file.write(path.read_bytes())
             return checkpoint
         if damage:  # Starting over would bury what may yet be recovered.
             raise damage[0]

@@ -18,17 +18,14 @@ from cpc.contrast import Loss, Negatives, Objective, Outcome
 from cpc.data.batches import Batch
 from cpc.data.module import ShardDataModule
 from cpc.errors import InputError, require_positive
-from cpc.hardware import can_compile
-from cpc.models import AudioEncoder, Backbone, Context, Encoder
+from cpc.models import Backbone, Context, Encoder
 from cpc.runs import checkpoint as checkpoints
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
+from cpc.tasks.plan import make_plan
 from cpc.tasks.schedule import follow_schedule, scheduled
 from cpc.tasks.step import TrainingStep
 from cpc.tasks.yardstick import Yardstick
-
-# On an H100, compiling takes about half a minute, and this many scores earn that back.
-SCORES_TO_EARN_COMPILATION = 10**12
 
 
 class Pretrain(pl.LightningModule):
@@ -96,7 +93,6 @@ class Pretrain(pl.LightningModule):
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.warmup_steps, self.decay_share = warmup_steps, decay_share
         self._compile, self._cuda_graph = compile, cuda_graph
-        self._was_compiled: bool | None = None  # The choice of the run's first start.
         self._description = checkpoints.describe(self.backbone)
         self._monitor = Monitor(self.objective.steps, self._evaluate)
         self._evaluate_every = evaluate_every
@@ -120,13 +116,10 @@ class Pretrain(pl.LightningModule):
             raise InputError("pretraining has no epochs; set --trainer.max_steps instead.")
         if self.trainer.precision in ("16-true", "bf16-true"):
             raise InputError("16-bit weights lose small updates; use precision bf16-mixed.")
-        if self._cuda_graph and self._communicates:
-            raise InputError("gathered negatives cannot be graphed; drop --model.cuda_graph.")
         pool = self.objective.pool(self.data.batch_size)
         self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
-        self._monitor.evaluate_every = self._evaluate_every or max(
-            1000, 8000 // self.data.batch_size
-        )
+        usual = max(1000, 8000 // self.data.batch_size)
+        self._monitor.evaluate_every = self._evaluate_every or usual
         if data := self.data.held_out:
             self._yardstick = Yardstick(self.backbone, self.objective, data, self.data.shards)
 
@@ -135,10 +128,6 @@ class Pretrain(pl.LightningModule):
             return {}
         precision = self.trainer.precision_plugin.forward_context()
         return self._yardstick.measure(precision, self.data.batch_size)
-
-    @property
-    def _communicates(self) -> bool:
-        return self.objective.gather and ranks.count() > 1
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         optimizer = torch.optim.AdamW(
@@ -178,7 +167,7 @@ class Pretrain(pl.LightningModule):
             self.zero_grad()
 
     def training_step(self, batch: Batch | None) -> Tensor:
-        if batch is None:
+        if batch is None:  # The empty pass.
             weights = [each.sum() for each in self.parameters() if each.requires_grad]
             return torch.stack(weights).sum()
         if self._step is None:
@@ -191,62 +180,33 @@ class Pretrain(pl.LightningModule):
         self._step = None  # A graph holds GPU memory, and is tied to this run's shapes.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.KEY] = self._description | {"compiled": self._was_compiled}
+        checkpoint[checkpoints.KEY] = self._description | {"compiled": self._compile}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._was_compiled = checkpoint[checkpoints.KEY].get("compiled")
+        if self._compile is None:  # A run keeps the choice of its first start.
+            self._compile = checkpoint[checkpoints.KEY].get("compiled")
 
     def _build_step(self, batch: Batch) -> Callable[..., tuple[Tensor, ...]]:
-        """Choose the fast path for this device and this length of run, and say what was chosen."""
-        trainer, on_gpu = self.trainer, self.device.type == "cuda"
-        # Another network may draw random numbers in Python, which a graph would freeze.
-        parts = self.backbone.encoder, self.backbone.context
-        is_safe = on_gpu and all(checkpoints.is_bundled(part) for part in parts)
-        latents, negatives = self._batch_sizes(batch)
-        windows = len(batch.inputs) * trainer.accumulate_grad_batches
-        scores = windows * latents * len(self.objective.steps) * negatives * trainer.max_steps
-        compiled = self._compile if self._was_compiled is None else self._was_compiled
-        if compiled is None:
-            compiled = is_safe and scores >= SCORES_TO_EARN_COMPILATION
-            compiled = all(ranks.from_all(compiled and can_compile()))
-        if compiled and on_gpu and not can_compile():
-            raise InputError("this run is compiled; install a C compiler and Python's headers.")
-        self._was_compiled = compiled
-        graphed = is_safe if self._cuda_graph is None else on_gpu and self._cuda_graph
-        # The graph's backward pass runs before float16's loss scaling could protect it.
-        graphed &= trainer.precision != "16-mixed" and not self._communicates
-        path = f"{'compiled' if compiled else 'not compiled'}{', as a CUDA graph' * graphed}"
-        self._announce(windows, latents, negatives, path)
-        step = TrainingStep(self.backbone, self.objective, compiled=compiled)
-        if graphed:
-            return GraphedLoss(step, batch.inputs, batch.lengths, self._reseed(batch))
-        return step.forward  # Keeping the module would put every weight in checkpoints twice.
-
-    def _batch_sizes(self, batch: Batch) -> tuple[int, int]:
-        """The latents of a full window, and the negatives of each."""
-        with torch.no_grad():
-            latents = self.backbone.encoder(batch.inputs[:1])[..., 0].numel()
-        real = torch.ones(self.objective.pool(len(batch.inputs)), latents, dtype=torch.bool)
-        return latents, int(self.objective.candidates(real).num_negatives.max())
-
-    def _announce(self, windows: int, latents: int, negatives: int, path: str) -> None:
-        encoder, processes = self.backbone.encoder, ranks.count()
-        field = ""
-        if isinstance(encoder, AudioEncoder):
-            field = f", each with a receptive field of {encoder.receptive_field} samples"
-        is_spread = self.objective.pool(self.data.batch_size) > self.data.batch_size
-        scope = ", gathered across processes" if is_spread else ", within its process"
-        held = len(set(data.unseen.files)) if (data := self.data.held_out) else "No"
+        plan = make_plan(
+            self.trainer,
+            self.backbone,
+            self.objective,
+            batch.inputs,
+            compiled=self._compile,
+            graphed=self._cuda_graph,
+        )
+        self._compile = plan.compiled
         weights = sum(each.numel() for each in self.parameters())
+        held = len(set(data.unseen.files)) if (data := self.data.held_out) else "no"
         with tqdm.external_write_mode():  # The progress bar is already drawn.
             rank_zero_info(
-                f"{weights:,} weights, loss {self.objective.loss}\n"
-                f"Global batch {windows * processes:,} windows of {latents} frames{field}\n"
-                f"{negatives:,} negatives for each prediction{scope if processes > 1 else ''}\n"
-                f"{held} files of the training data are held out to measure it\n"
-                f"Running on {self.device.type} x {processes}, "
-                f"precision {self.trainer.precision}, {path}"
+                f"{weights:,} weights, loss {self.objective.loss}, {held} training files held out\n"
+                + plan.summary
             )
+        step = TrainingStep(self.backbone, self.objective, compiled=plan.compiled)
+        if plan.graphed:
+            return GraphedLoss(step, batch.inputs, batch.lengths, self._reseed(batch))
+        return step.forward  # Keeping the module would put every weight in checkpoints twice.
 
     def _reseed(self, batch: Batch) -> Tensor:
         """Make all randomness depend on the batch alone, and give its noise for augmentation."""

@@ -4,12 +4,12 @@ import signal
 
 import pytest
 import pytorch_lightning as pl
+import torch
 
 from cpc.cli import fit, main
 from cpc.data.synthetic import write_corpus
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
-from cpc.tasks import pretrain
 from tests.cli.jobs import eventually, fault
 from tests.cli.outputs import assert_same_run, metrics
 from tests.data.recordings import prepare
@@ -142,7 +142,7 @@ def test_other_hardware_keeps_the_first_choices(
     fit_arguments, tmp_path, monkeypatch, caplog, had_bf16
 ):
     arguments = fit_arguments(tmp_path, "--trainer.precision", "null")
-    monkeypatch.setattr(pretrain.torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     monkeypatch.setattr("cpc.contrast.scoring._prepared", lambda function, _: function)
     monkeypatch.setattr(fit, "has_fast_bf16", lambda _: had_bf16)
     assert main([*arguments, "--model.compile", "true", *fault("SIGTERM", 2)]) == 143
@@ -166,6 +166,21 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(
     assert "falling back to" in caplog.text and "previous.ckpt, step 4" in caplog.text
     assert Checkpoint.read(last.with_name("previous.ckpt")).step == 4
     assert_same_run(unfinished, run)
+
+
+def test_a_kept_checkpoint_is_the_last_resort(fit_arguments, run, tmp_path):
+    arguments = fit_arguments(tmp_path, "--keep_checkpoints", 2)
+    assert main(arguments) == 0
+    for name in "last", "previous":
+        (tmp_path / f"checkpoints/{name}.ckpt").write_bytes(b"damaged")
+    assert main(arguments) == 0
+    assert_same_run(tmp_path, run)
+
+
+def test_starting_over_is_a_new_run_to_which_no_old_result_belongs(fit_arguments, run, finished):
+    shutil.rmtree(finished / "checkpoints")
+    assert main(fit_arguments(finished)) == 0
+    assert read_record(finished)["id"] != read_record(run)["id"]
 
 
 def test_with_no_sound_checkpoint_nothing_starts_over(fit_arguments, unfinished, refusal):
