@@ -16,8 +16,8 @@ from cpc import ranks
 from cpc.cli.configs import recipes_first
 from cpc.cli.parser import refuse
 from cpc.cli.quiet import plain_lightning
-from cpc.data.download import without_secrets
 from cpc.data.module import ShardDataModule
+from cpc.data.urls import without_secrets
 from cpc.errors import DivergedError, InputError, require_positive
 from cpc.hardware import has_fast_bf16, keep_freed_memory
 from cpc.runs.checkpoint import Checkpoint

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 
 import torch
 
-from cpc.data.download import without_secrets
+from cpc.data.urls import without_secrets
 from cpc.errors import InputError, Stopped
 from cpc.hardware import usable_cores
 from cpc.ranks import STOP_SIGNALS
@@ -56,7 +56,10 @@ class Jobs:
             raise Stopped(self._signal)
 
     def _run(self, command: list[str], count: str) -> int:
-        title, is_alone = f"\n{count} cpc {shlex.join(map(_shown, command))}", self._at_once == 1
+        title, is_alone = (
+            f"\n{count} cpc {shlex.join(map(without_secrets, command))}",
+            self._at_once == 1,
+        )
         if is_alone:
             print(title, flush=True)
         environment = self._environments.get()
@@ -80,11 +83,6 @@ class Jobs:
         self._signal = self._signal or number
         for process in list(self._running):
             process.terminate()
-
-
-def _shown(argument: str) -> str:
-    option, equals, value = argument.partition("=") if argument[:1] == "-" else ("", "", argument)
-    return option + equals + without_secrets(value)
 
 
 def _cores(at_once: int) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
+from cpc.data.urls import without_secrets
 from cpc.errors import InputError
 
 
@@ -22,4 +23,6 @@ def refuse(parser: argparse.ArgumentParser, message: str) -> NoReturn:
         options = [option for action in parser._actions for option in action.option_strings]
         for nearest in get_close_matches(unknown[1], options, n=1):
             hint = f"did you mean {nearest}?"
-    raise InputError(f"{message.rstrip('. ')}; {hint}")
+    elif re.match(r"unrecognized arguments: \S+\.(tar|tgz)", message, re.IGNORECASE):
+        hint = "put the pattern of shards in quotes."
+    raise InputError(f"{without_secrets(message).rstrip('. ')}; {hint}")

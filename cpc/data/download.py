@@ -3,13 +3,13 @@
 webdataset's own opener runs curl, which cannot go on from the middle of a file.
 """
 
-import re
 from contextlib import suppress
 from threading import Event
 
 import requests
 import urllib3
 
+from cpc.data.urls import without_secrets
 from cpc.errors import InputError
 
 TIMEOUT_SECONDS = 30
@@ -19,17 +19,6 @@ FIRST_WAITS = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
 LATER_WAITS = (*FIRST_WAITS, 8.0, 15.0, *[30.0] * 19)
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
-
-
-def is_url(location: str) -> bool:
-    return location.lower().startswith(("http://", "https://"))
-
-
-def without_secrets(location: str) -> str:
-    """Drop a URL's password and query, which is where a signature goes."""
-    if not is_url(location):
-        return location
-    return re.sub(r"://[^/]*@", "://", location.partition("?")[0], count=1)
 
 
 class Download:

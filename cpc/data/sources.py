@@ -13,9 +13,10 @@ from threading import Event
 
 from braceexpand import braceexpand
 
-from cpc.data.download import Download, is_url, without_secrets
+from cpc.data.download import Download
 from cpc.data.lists import read_lines
 from cpc.data.manifest import MANIFEST
+from cpc.data.urls import is_url, without_secrets
 from cpc.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -48,10 +49,7 @@ def find_locations(path: str) -> list[str] | None:
     if Path(path).is_dir():
         locations = _in_folder(Path(path))
     elif path.lower().endswith(".txt") and not is_url(path):
-        lines = read_lines(Path(path))
-        locations = [each for _, line in lines for each in _expand(line, Path(path).parent)]
-        if not locations:
-            raise InputError(f"{path} lists no shards; write one file or URL a line.")
+        locations = _in_list(Path(path))
     elif re.search(r"[:{*?]", path) or Path(path).is_file() or path.endswith(TAR_SUFFIXES):
         locations = _expand(path, Path())
     else:
@@ -94,6 +92,18 @@ def _in_folder(folder: Path) -> list[str]:
     return [str(folder / name) for name in names]
 
 
+def _in_list(path: Path) -> list[str]:
+    locations = []
+    for where, line in read_lines(path):
+        try:
+            locations += [] if line.startswith("#") else _expand(line, path.parent)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from error
+    if not locations:
+        raise InputError(f"{path} lists no shards; write one file or URL a line.")
+    return locations
+
+
 def _expand(pattern: str, base: Path) -> list[str]:
     shown = without_secrets(pattern)
     if not is_url(pattern) and re.match(r"pipe:|\w\w+://", pattern):
@@ -115,6 +125,9 @@ def _expand(pattern: str, base: Path) -> list[str]:
         literal = base / Path(name).expanduser()
         matches = [str(literal)] if literal.is_file() else sorted(glob.glob(str(literal)))  # noqa: PTH207
         if not matches:
-            raise InputError(f"{literal} does not exist; correct --data.path.")
+            raise InputError(f"{literal} does not exist; correct the path.")
+        tests = [each for each in matches if Path(each).name.startswith("test")]
+        if 0 < len(tests) < len(matches):
+            raise InputError(f"{literal} also matches {tests[0]}; leave the test shards out of it.")
         found += matches
     return found

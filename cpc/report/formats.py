@@ -24,9 +24,19 @@ def score_text(cell: Cell | None) -> str:
     return f"{cell.mean:.1f}" + ("" if cell.deviation is None else f" ± {cell.deviation:.1f}")
 
 
+def difference_text(cell: Cell | None) -> str:
+    if cell is None or not cell.seeds:
+        return ""
+    if cell.difference is None:
+        return "reference" if cell.is_reference else ""
+    mean, margin = cell.difference
+    interval = "" if margin is None else f" [{mean - margin:+.1f}, {mean + margin:+.1f}]"
+    return f"{mean:+.1f}{interval}"
+
+
 def markdown(table: Table) -> str:
     head, *body = _texts(table, lambda text: re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", text))
-    rule = ["---", *["---:"] * len(table.columns)]
+    rule = ["---", *["---:"] * (len(head) - 1)]
     return "".join(f"| {' | '.join(line)} |\n" for line in [head, rule, *body])
 
 
@@ -41,7 +51,7 @@ def latex(table: Table) -> str:
     baselines = [r"\midrule", *body[variants:]] if body[variants:] else []
     lines = [r"\toprule", head, r"\midrule", *body[:variants], *baselines, r"\bottomrule"]
     return "\n".join(
-        [rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}", *lines, "\\end{tabular}\n"]
+        [rf"\begin{{tabular}}{{l{'r' * (len(texts[0]) - 1)}}}", *lines, "\\end{tabular}\n"]
     )
 
 
@@ -57,22 +67,28 @@ def spreadsheet(table: Table) -> str:
     for row in table.rows:
         numbers: list[float | None] = []
         for cell in row.cells:
-            numbers += [*cell[:3], *(cell.difference or (None, None))] if cell else [None] * 5
+            if cell is None:
+                numbers += [None] * len(figures)
+            else:  # The reference differs from itself by exactly 0.
+                numbers += [*cell[:3], *(cell.difference or [0 if cell.is_reference else None] * 2)]
         rounded = [None if each is None else round(each, 3) for each in numbers]
         writer.writerow([text(row.label), *rounded, None if row.is_baseline else row.failed])
     return file.getvalue()
 
 
 def _texts(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    def line(row: Row) -> list[str]:
-        scores = [
-            score_text(cell) + (f" (n={cell.seeds})" if cell and cell.seeds else "")
-            for cell in row.cells
-        ]
-        return [row.label + (f" ({row.failed} failed)" if row.failed else ""), *scores]
+    columns = [["Features", *(_label(row) for row in table.rows)]]
+    for number, column in enumerate(table.columns):
+        cells = [row.cells[number] for row in table.rows]
+        seeds = (f" (n={cell.seeds})" if cell and cell.seeds else "" for cell in cells)
+        columns.append([f"{column.title}, %", *map(str.__add__, map(score_text, cells), seeds)])
+        if any(cell and cell.difference for cell in cells):
+            columns.append(["Difference, 95% interval", *map(difference_text, cells)])
+    return [list(map(escape, line)) for line in zip(*columns, strict=True)]
 
-    head = ["Features", *(f"{column.title}, %" for column in table.columns)]
-    return [[escape(text) for text in each] for each in [head, *map(line, table.rows)]]
+
+def _label(row: Row) -> str:
+    return row.label + (f" ({row.failed} failed)" if row.failed else "")
 
 
 def plain(table: Table) -> str:

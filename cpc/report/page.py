@@ -10,7 +10,7 @@ import jinja2
 from cpc import __version__
 from cpc.report import plots
 from cpc.report.drawing import as_svg, colour, styled
-from cpc.report.formats import score_text
+from cpc.report.formats import difference_text, score_text
 from cpc.report.speakers import speaker_maps
 from cpc.report.study import Study
 from cpc.report.table import Table
@@ -56,5 +56,6 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
         maps=maps,
         colour=colour,
         score_text=score_text,
+        difference_text=difference_text,
         version=__version__,
     )

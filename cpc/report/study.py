@@ -97,6 +97,8 @@ class Study:
         variants: list[Variant] = []
         for runs, own in zip(members, settings, strict=True):
             label = _label(runs[0], differing)
+            if STOPPED in own:
+                label += f" ({STOPPED} {own[STOPPED]})"
             if label in [each.label for each in variants]:
                 label += f" ({len(variants) + 1})"
             failed = [run for run in runs if run.failure]
@@ -141,9 +143,10 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 def _label(run: Run, differing: list[str]) -> str:
     settings = run.settings
-    others = [name for name in differing if name != "loss" and name in settings]
-    if len(others) > 3:  # Another recipe: the user's own name says more than a list would.
-        return re.sub(r"[_-]?seed\d+$", "", run.name) or run.name
+    others = [name for name in differing if name not in ("loss", STOPPED) and name in settings]
     parts = [f"{name.rpartition('.')[2]} {settings[name]}" for name in others]
     loss = settings["loss"].replace("infonce", "InfoNCE").replace("nwj", "NWJ").replace("i_", "I_")
+    if len(others) > 3:  # Another recipe: the user's own name says more than a list would.
+        name = re.sub(r"[_-]?seed\d+$", "", run.name) or run.name
+        return f"{name}: {loss}, {settings['trainer.max_steps']} steps"
     return ", ".join([loss, *parts] if "loss" in differing or not parts else parts)

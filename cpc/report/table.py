@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from cpc.report.study import Run, Study, Variant
+from cpc.report.study import STOPPED, Run, Study, Variant
 from cpc.runs.results import ROW_NAMES, USUAL, Result, tag
 
 
 class Difference(NamedTuple):
-    """From the column's first variant, paired by seed, with half of a 95% t interval."""
+    """From the column's reference, paired by seed, with half of a 95% t interval."""
 
     mean: float
     margin: float | None
@@ -25,6 +25,7 @@ class Cell(NamedTuple):
     deviation: float | None = None
     seeds: int | None = None  # A baseline has none.
     difference: Difference | None = None
+    is_reference: bool = False  # The column's first variant with a score, if there are others.
 
 
 class Row(NamedTuple):
@@ -66,7 +67,9 @@ def build_table(study: Study) -> Table:
     ]
     notes = []
     for run in runs:
-        if missing := [each.title for each in columns if run.step not in each.results(run)]:
+        if STOPPED in run.settings:
+            notes.append(f"{run.name} is unfinished; its `cpc fit` command continues it.")
+        elif missing := [each.title for each in columns if run.step not in each.results(run)]:
             notes.append(f"{run.name} has no probe at step {run.step:,} for: {'; '.join(missing)}.")
         if any(result["pretrained_on_these_shards"] is False for result in run.results):
             notes.append(f"{run.name} was pretrained on other shards, which may hold test files.")
@@ -99,8 +102,11 @@ def _cells(scores: list[dict[int, float]]) -> list[Cell | None]:
         margin = stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps) if len(gaps) > 1 else None
         difference = Difference(statistics.fmean(gaps), margin) if gaps else None
         deviation = statistics.stdev(values) if len(values) > 1 else None
+        is_reference = own is first and sum(map(bool, scores)) > 1
         cells.append(
-            Cell(statistics.fmean(values), deviation, len(own), difference) if own else None
+            Cell(statistics.fmean(values), deviation, len(own), difference, is_reference)
+            if own
+            else None
         )
     return cells
 

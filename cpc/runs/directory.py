@@ -98,6 +98,9 @@ class RunDirectory:
         with replacing(trial):  # Fails now, and not at the first save.
             pass
         trial.unlink()
+        earlier, probes = read_record(self.path), self.path / PROBES
+        if earlier and earlier["id"] != run["id"] and probes.exists():  # Another run's results.
+            probes.rename(probes.with_name(f"{PROBES}-{earlier['id']}"))
         with replacing(self.path / CONFIG) as file:
             file.write(config_text.encode())
         self.record(run)

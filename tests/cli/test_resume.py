@@ -179,8 +179,10 @@ def test_a_kept_checkpoint_is_the_last_resort(fit_arguments, run, tmp_path):
 
 def test_starting_over_is_a_new_run_to_which_no_old_result_belongs(fit_arguments, run, finished):
     shutil.rmtree(finished / "checkpoints")
+    (finished / "probes").mkdir()
     assert main(fit_arguments(finished)) == 0
     assert read_record(finished)["id"] != read_record(run)["id"]
+    assert [each.name for each in finished.glob("probes*")] == [f"probes-{read_record(run)['id']}"]
 
 
 def test_with_no_sound_checkpoint_nothing_starts_over(fit_arguments, unfinished, refusal):

@@ -73,6 +73,12 @@ def test_a_workers_error_is_one_line_and_ends_the_job(fit_arguments, folder, tmp
     assert line.startswith(f"cpc: error: {folder / '0.tar'} is cut short")
 
 
+def test_an_unquoted_pattern_is_explained_without_its_secret(fit_arguments, tmp_path, refusal):
+    urls = [f"http://me:SECRET@127.0.0.1/{number}.tar?signature=SECRET" for number in (0, 1)]
+    line = refusal(*fit_arguments(tmp_path, "--data.path", *urls))
+    assert "in quotes" in line and "SECRET" not in line
+
+
 def test_same_speaker_negatives_need_prepared_shards(fit_arguments, folder, tmp_path, refusal):
     options = ["--data.path", folder, "--model.negatives", "same_speaker"]
     assert "run `cpc prepare`" in refusal(*fit_arguments(tmp_path / "a", *options))

@@ -134,7 +134,7 @@ def test_too_little_for_a_step_is_refused(eleven):
 def test_patterns_folders_and_lists_name_the_same_shards(eleven, tmp_path):
     want = [str(eleven / f"part-0{n}.tar") for n in range(3)]
     listing = tmp_path / "shards.txt"
-    listing.write_text(f"{want[0]}\r\n\r\n{eleven}/part-0{{1,2}}.tar \r\n", "utf-16")
+    listing.write_text(f"# Mine\r\n{want[0]}\r\n\r\n{eleven}/part-0{{1,2}}.tar \r\n", "utf-16")
     for path in eleven, eleven / "part-{00..02}.tar", eleven / "*.tar", listing:
         assert find_locations(str(path)) == want
 
@@ -148,6 +148,7 @@ def test_patterns_folders_and_lists_name_the_same_shards(eleven, tmp_path):
         ("{}/train-{{0,0}}.tar", "named 2 times"),
         ("{}/train-{{0..9999999999}}.tar", "over 1,000,000"),
         ("{}/train-{{0..1.tar", "unbalanced"),
+        ("{}/*.tar", r"also matches .*test-0\.tar"),
         ("{}", r"several series of shards \(test-\*\.tar, train-\*\.tar\)"),
     ],
 )

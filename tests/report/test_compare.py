@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 from cpc.cli import main
+from cpc.report import formats
 from cpc.report.dashboard import comparison
 from cpc.report.study import Study
 from cpc.report.table import build_table
@@ -58,6 +59,8 @@ def test_means_spreads_and_paired_intervals(forge, tmp_path):
     gap, margin = nwj.cells[0].difference
     want = stats.ttest_rel(second, first).confidence_interval()
     assert (gap - margin, gap + margin) == pytest.approx(tuple(want))
+    text = formats.plain(table_of(tmp_path))
+    assert "reference" in text and f"-1.0 [{want.low:+.1f}, {want.high:+.1f}]" in text
 
 
 @pytest.mark.parametrize("other", [{"features": "z"}, {"data_crc32": 2}, {"classes": 21}])
@@ -110,10 +113,10 @@ def test_the_page_stands_alone_and_names_stay_text(forge, tmp_path):
         svg = base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True)
         assert ElementTree.fromstring(svg).tag.endswith("svg") and b"<script" not in svg
     with (out / "table.csv").open() as file:
-        assert [f"'{name}", "60.0"] in [row[:2] for row in csv.reader(file)]
+        assert [f"'{name}: InfoNCE, 6 steps", "60.0"] in [row[:2] for row in csv.reader(file)]
     for line in (out / "table.md").read_text().splitlines():
         bare = re.sub(r"\\.", "", line)
-        assert bare.count("|") == 3 and not set(bare) & set("<[$_")
+        assert bare.count("|") == 4 and not set(bare) & set("<[$_")
     latex = (out / "table.tex").read_text()
     assert r"\textless{}script\textgreater{}\_\$\textbackslash{}alpha\$ \textbar{} 50\%" in latex
 
