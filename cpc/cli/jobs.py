@@ -16,6 +16,8 @@ from cpc.errors import InputError, Stopped
 from cpc.hardware import usable_cores
 from cpc.ranks import STOP_SIGNALS
 
+SAFE_PATH = {"PYTHONSAFEPATH": "1"}  # `python -m` would import from the working directory.
+
 
 class Jobs:
     """A context manager, within which a signal stops the commands, and starts no more."""
@@ -25,7 +27,9 @@ class Jobs:
         self._running: set[subprocess.Popen[str]] = set()
         self._environments: SimpleQueue[dict[str, str]] = SimpleQueue()
         for slot in range(at_once):
-            self._environments.put(_cores(at_once) | dict(os.environ) | _gpu(slot, at_once))
+            self._environments.put(
+                SAFE_PATH | _cores(at_once) | dict(os.environ) | _gpu(slot, at_once)
+            )
 
     def __enter__(self) -> "Jobs":
         self._handlers = {number: signal.signal(number, self._stop) for number in STOP_SIGNALS}

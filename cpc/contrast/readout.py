@@ -10,11 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cpc.bounds import NWJ_CAP, Rows, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
+from cpc.bounds import Rows, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
 from cpc.contrast.objective import Objective, has_past
 from cpc.models import PADDING
 
 ALPHA = 0.1
+# A few thousand reference latents cannot fix a row's offset for scores much above their log.
+# Unclipped, one such negative costs NWJ many nats. Clipped, it is just another critic.
+NWJ_CLIP = 10.0
 BOUNDS = ("infonce", "i_alpha", "nwj")
 POSITIONS = 16  # Targets scored in each sequence, evenly spread.
 
@@ -33,7 +36,7 @@ def ceilings(batch_size: int) -> dict[str, float]:
     return {
         "infonce": math.log(batch_size),
         "i_alpha": 1 + math.log(others / ALPHA),
-        "nwj": NWJ_CAP,
+        "nwj": NWJ_CLIP,
     }
 
 
@@ -49,8 +52,11 @@ def read_out(
     width = segment[0, 0, 0].numel()
     counted = has_past(segment.flatten(0, 1), range(step, step + 1))[0].view(*c.shape[:2], -1)
     real, c, z = (segment != PADDING).flatten(2), c.flatten(2, -2), z.flatten(2, -2)
-    first, last = step * width, z.shape[2] - 1
-    at = torch.linspace(first, last, min(POSITIONS, last - first + 1), device=z.device).long()
+    first, length = step * width, z.shape[2]
+    # The middles of even stretches: frames at a window's ends see padding, and resemble each other.
+    stretches = min(POSITIONS, length - first)
+    middles = 2 * torch.arange(stretches, device=z.device) + 1
+    at = first + middles * (length - first) // (2 * stretches)
     queries = c[:, :, at - first] @ objective.heads[objective.steps.index(step)].to(c.device)
     counted = counted[:, :, at]
 
@@ -75,9 +81,9 @@ def read_out(
     nats = {
         "infonce": infonce_rows(rows(scores)),
         "i_alpha": i_alpha_rows(rows(scores), scores.new_zeros(()), ALPHA),
-        "nwj": nwj_rows(rows(soft_cap(scores + 1, NWJ_CAP))),
+        "nwj": nwj_rows(rows((scores + 1).clamp(max=NWJ_CLIP))),
     }
-    is_rival = real[:, :, None] & (at[:, None] != torch.arange(last + 1, device=z.device))
+    is_rival = real[:, :, None] & (at[:, None] != torch.arange(length, device=z.device))
     best = torch.maximum(
         (queries @ z.mT).where(is_rival, -math.inf).amax(dim=3),
         raw.where(is_negative, -math.inf).amax(dim=3),

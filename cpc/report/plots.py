@@ -62,12 +62,8 @@ def bounds(variants: Numbered) -> Figure:
                 error = errors[errors[:, 0] == step, 2].mean()
                 each.errorbar(step, mean, error, color=colour(number), linewidth=0.9, capsize=2)
         ceiling = sample[f"mi_ceiling/{name}"]
-        if name == "nwj":  # Its ceiling is only the cap on scores, far above any value.
-            title += f" (ceiling {ceiling:g})"
-            each.set_ylim(0, max(1, min(each.get_ylim()[1], ceiling)))
-        else:
-            draw_level(each, ceiling, f"ceiling {ceiling:.2f}")
-            each.set_ylim(0, 1.1 * ceiling)
+        draw_level(each, ceiling, f"ceiling {ceiling:.2f}")
+        each.set_ylim(0, 1.1 * ceiling)
         _label_steps_ahead(each, title, "nats")
     return figure
 

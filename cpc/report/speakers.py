@@ -15,7 +15,7 @@ from cpc.errors import InputError
 from cpc.report.drawing import panels
 from cpc.report.study import Run, Variant
 
-SPEAKERS, WINDOWS, FRAMES, SAMPLES = 10, 12, 5, 32_000  # Windows a speaker, and frames a window.
+SPEAKERS, WINDOWS, SAMPLES = 10, 24, 16_000  # Windows of each speaker, and samples of each window.
 MAX_MAPS = 9
 
 
@@ -34,7 +34,7 @@ def speaker_maps(
     figure, axes = panels(len(maps), across=3, height=3.1)
     for each, (label, points, speakers) in zip(axes, maps, strict=True):
         x, y = points.T
-        each.scatter(x, y, c=speakers, cmap="tab10", vmin=0, vmax=9, s=7, rasterized=True)
+        each.scatter(x, y, c=speakers, cmap="tab10", vmin=0, vmax=9, s=12)
         each.set(title=label, xticks=[], yticks=[])
         each.spines[:].set(visible=True, color="#e5e7eb")
     return figure, notes
@@ -56,10 +56,11 @@ def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray,
         model = cpc.load(run.path, trust=trust)
         windows = torch.from_numpy(audio.read_windows(shards, items, starts, SAMPLES))
         c = torch.cat([model(each).c for each in windows.split(WINDOWS)]).numpy()
-    # From the later half of each window, once the context has heard something.
-    real = np.minimum(lengths[items], SAMPLES) * c.shape[1] // SAMPLES
-    frames = (real[:, None] * rng.uniform(0.5, 1, (len(items), FRAMES))).astype(int)
-    features = c[np.arange(len(items))[:, None], frames].reshape(-1, c.shape[2])
+    # A single frame's context is mostly its phone; over a window the phones average out.
+    real = np.maximum(1, np.minimum(lengths[items], SAMPLES) * c.shape[1] // SAMPLES)
+    features = np.stack([each[:frames].mean(axis=0) for each, frames in zip(c, real, strict=True)])
     features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)
-    points = TSNE(init="random", random_state=0, max_iter=500).fit_transform(features)
-    return points, np.arange(len(chosen)).repeat(WINDOWS * FRAMES)
+    points = TSNE(perplexity=20, init="random", random_state=0, max_iter=500).fit_transform(
+        features
+    )
+    return points, np.arange(len(chosen)).repeat(WINDOWS)

@@ -33,7 +33,7 @@ def test_each_position_gives_the_oracles_bounds(loss):
         offsets = cap(queries @ reference.T).exp().mean(dim=1, keepdim=True).log()
         scores = (cap(queries @ z[0, :, time + 1].T) - offsets).numpy()
         alpha = oracle.alpha_row(scores, np.zeros(5), ALPHA)
-        want.append([oracle.infonce(scores), alpha, oracle.nwj_capped(scores + 1, 20)])
+        want.append([oracle.infonce(scores), alpha, oracle.nwj(np.minimum(scores + 1, 10))])
     got = means(critic(matrix, loss), c, z, reference)
     assert list(got.values()) == pytest.approx(np.mean(want, axis=0))
 
