@@ -93,7 +93,7 @@ class FitCLI(LightningCLI):
         )
         add("--checkpoint_every", type=int, default=1000, help="The most steps between two saves.")
         add("--checkpoint_minutes", type=float, default=10.0, help="The most minutes between them.")
-        add("--keep_checkpoints", type=int, default=5, help="How many to keep, evenly spaced.")
+        add("--keep_checkpoints", type=int | None, help="How many to keep; by default up to 5.")
         add("--wandb", type=str | None, help="Also log to this W&B project.")
         add("--wandb_checkpoints", type=bool, default=False, help="Send it the kept checkpoints.")
 
@@ -102,7 +102,7 @@ class FitCLI(LightningCLI):
         require_positive(
             checkpoint_every=config.checkpoint_every, checkpoint_minutes=config.checkpoint_minutes
         )
-        if not 0 <= config.keep_checkpoints <= 1000:
+        if not 0 <= (config.keep_checkpoints or 0) <= 1000:
             raise InputError("--keep_checkpoints must be from 0 to 1000; change it.")
         if config.wandb_checkpoints and not config.wandb:
             raise InputError("--wandb_checkpoints does nothing alone; add --wandb PROJECT.")

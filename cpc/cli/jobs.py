@@ -64,8 +64,7 @@ class Jobs:
             f"\n{count} cpc {shlex.join(map(without_secrets, command))}",
             self._at_once == 1,
         )
-        if is_alone:
-            print(title, flush=True)
+        print(title if is_alone else f"{count} started", flush=True)
         environment = self._environments.get()
         with subprocess.Popen(
             [sys.executable, "-m", "cpc", *command],

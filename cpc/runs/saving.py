@@ -57,14 +57,16 @@ class SaveLast(CheckpointCallback):
         *,
         steps: int,
         minutes: float,
-        keep: int,
+        keep: int | None,
     ) -> None:
         self._run_dir, self._run, self._stop = run_dir, run, stop
         self._steps, self._seconds, self._keep = steps, 60 * minutes, keep
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._stop.listen()
-        self._kept_steps = {trainer.max_steps * (n + 1) // self._keep for n in range(self._keep)}
+        # By default 500 steps apart or more, so that saving never slows a short run.
+        keep = min(5, max(1, trainer.max_steps // 500)) if self._keep is None else self._keep
+        self._kept_steps = {trainer.max_steps * (n + 1) // keep for n in range(keep)}
         self._step = self._saved_step = self._polled_step = trainer.global_step
         self._saved_time = self._polled_time = time.monotonic()
         self._poll_steps, self._is_ending = 1, False
