@@ -55,7 +55,8 @@ def main():
     dist.init_process_group("gloo", f"file://{os.environ['STORE']}", rank=rank, world_size=4)
     check_gradients(slice(2 * rank, 2 * rank + 2))
     check_drawn_negatives_come_from_every_rank(slice(2 * rank, 2 * rank + 2))
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # A gloo thread that is still freeing tensors can abort an ordinary exit.
 
 
 def test_gathered_gradients_are_those_of_one_large_batch(start, tmp_path):
