@@ -49,9 +49,8 @@ def cells(
             raise InputError(f"--vary {entry} names no values; write it as model.steps=4,8.")
         for value in re.split(r",(?![^\[]*\])", values):  # Not at the commas of a list.
             name = re.sub(r"[^\w.=+-]", "-", f"{key.rpartition('.')[2]}={value}")
-            if settings.setdefault(key, {}).setdefault(name, [f"--{key}={value}"]) != [
-                f"--{key}={value}"
-            ]:
+            choice = [f"--{key}={value}"]
+            if settings.setdefault(key, {}).setdefault(name, choice) != choice:
                 raise InputError(f"--vary gives two runs the name {name}; sweep them apart.")
     seeded = {f"seed{seed}": [f"--seed_everything={seed}"] for seed in seeds}
     axes = [seeded, _losses(losses, alphas), *settings.values()]

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from cpc.cli import bundled, compare
-from cpc.cli.grid import cells, read_grid
+from cpc.cli.grid import LOSSES, cells, read_grid
 from cpc.cli.parser import Parser
 from cpc.data.manifest import Manifest
 from cpc.errors import DivergedError, InputError, require_positive
@@ -69,7 +69,7 @@ def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
     options, fit_options = parser.parse_known_args(argv)
     require_positive(jobs=options.jobs)
     axes, constants = read_grid(options.grid) if options.grid else ({}, [])
-    defaults = {"losses": ["infonce", "i_alpha", "nwj"], "seeds": [0, 1, 2], "vary": []}
+    defaults = {"losses": list(LOSSES), "seeds": [0, 1, 2], "vary": []}
     for name, values in (defaults | axes).items():
         setattr(options, name, getattr(options, name) or values)
     varied = {f"--{entry.partition('=')[0]}": "--vary" for entry in options.vary}

@@ -78,9 +78,10 @@ def read_out(
         return Rows(scores.where(is_own, 0).sum(dim=3), negatives, count.double())
 
     scores = critic(raw.double()) - offsets[..., None]
+    unclipped = rows(scores)
     nats = {
-        "infonce": infonce_rows(rows(scores)),
-        "i_alpha": i_alpha_rows(rows(scores), scores.new_zeros(()), ALPHA),
+        "infonce": infonce_rows(unclipped),
+        "i_alpha": i_alpha_rows(unclipped, scores.new_zeros(()), ALPHA),
         "nwj": nwj_rows(rows((scores + 1).clamp(max=NWJ_CLIP))),
     }
     is_rival = real[:, :, None] & (at[:, None] != torch.arange(length, device=z.device))

@@ -25,7 +25,7 @@ def score_text(cell: Cell | None) -> str:
 
 
 def difference_text(cell: Cell | None) -> str:
-    if cell is None or not cell.seeds:
+    if cell is None:
         return ""
     if cell.difference is None:
         return "reference" if cell.is_reference else ""

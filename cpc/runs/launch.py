@@ -57,7 +57,7 @@ def leave_signals_alone(trainer: pl.Trainer) -> None:
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
-def is_batch_script() -> bool:
+def _is_batch_script() -> bool:
     """Whether sbatch started this process, with no srun between."""
     return os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
 
@@ -82,7 +82,7 @@ def _require_allocation(trainer: pl.Trainer) -> None:
             f"the job has {started} processes, but --trainer.devices {devices} on "
             f"--trainer.num_nodes {nodes} needs {devices * nodes}; make them agree."
         )
-    if isinstance(environment, SLURMEnvironment) and started > 1 and is_batch_script():
+    if isinstance(environment, SLURMEnvironment) and started > 1 and _is_batch_script():
         raise InputError(f"only 1 of the job's {started} tasks started; put `srun` before `cpc`.")
     try:
         environment.validate_settings(devices, nodes)

@@ -39,7 +39,7 @@ COMPARED_APART = {
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Each way in which run `new` would not be a continuation of run `old`."""
-    changes = list(changed_settings(old["config"], new["config"]))
+    changes = list(_changed_settings(old["config"], new["config"]))
     if old["data_crc32"] != new["data_crc32"]:
         changes.append("the shards hold other data")
     steps, new_steps = (run["config"]["trainer"]["max_steps"] for run in (old, new))
@@ -48,7 +48,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return changes + list(_changed_layout(old, new))
 
 
-def changed_settings(old: Any, new: Any, key: str = "") -> Iterator[str]:
+def _changed_settings(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if key in FREE_TO_CHANGE | COMPARED_APART:
         return
     if isinstance(old, dict) and isinstance(new, dict):
@@ -58,7 +58,7 @@ def changed_settings(old: Any, new: Any, key: str = "") -> Iterator[str]:
         # An upgrade of Lightning may add or drop a trainer option, which must not block a resume.
         names = old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
         for name in sorted(names):
-            yield from changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+            yield from _changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield f"{key.replace('.init_args', '')} was {old}, now {new}"
 

@@ -78,5 +78,5 @@ class Probe(pl.LightningModule):
             logits, _ = self(features.to(self.device))
             hits += (logits.max(dim=1).indices.cpu() == labels).sum(dim=1)
             frames += len(labels)
-        frames = sum(ranks.from_all(frames))
-        return [count / frames for count in sum(ranks.from_all(hits), 0 * hits).tolist()], frames
+        hits, frames = torch.stack(ranks.from_all(hits)).sum(dim=0), sum(ranks.from_all(frames))
+        return [count / frames for count in hits.tolist()], frames
