@@ -7,19 +7,10 @@ from commands import print_header, print_row
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-import cpc
 from cpc.cli.quiet import quiet_lightning
 from cpc.data.shards import Shards
-from cpc.models import Backbone
-from cpc.tasks.probe.evaluation import Bench, Protocol
-from cpc.tasks.probe.frames import extract
-from cpc.tasks.probe.store import Labelled
-
-
-def features_of(model: Backbone, bench: Bench, split: str) -> Labelled:
-    items = bench.splits[split]
-    pieces = extract(model.encoder, model.context, bench.labelling, items, bench.device)
-    return Labelled(*map(torch.cat, zip(*pieces, strict=True)))
+from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.probe import Bench, Protocol
 
 
 def main() -> None:
@@ -28,14 +19,17 @@ def main() -> None:
     parser.add_argument("shards")
     options = parser.parse_args()
     quiet_lightning()
-    model = cpc.load(options.run)
+    checkpoint, shards = Checkpoint.read(options.run), Shards(options.shards)
 
     print_header("Task", "Penalty", "cpc probe", "scikit-learn", "Its iterations")
-    for task in "phone", "speaker":
-        bench = Bench(Shards(options.shards), Protocol(task=task))
-        ours = bench.probe_backbone("cpc", model)
-        train, train_labels = features_of(model, bench, "train")
-        test, test_labels = features_of(model, bench, "test")
+    for task in sorted(shards.manifest.classes):
+        bench = Bench(shards, Protocol(task=task))
+        network = bench.network(checkpoint, checkpoint.backbone())
+        ours = bench.probe("cpc", network)
+        (train, train_labels), (test, test_labels) = (
+            map(torch.cat, zip(*bench.features("cpc", network, split), strict=True))
+            for split in ("train", "test")
+        )
         scaler = StandardScaler().fit(train)
         solver = LogisticRegression(C=1 / (ours["penalty"] * len(train)), tol=1e-5, max_iter=5000)
         solver.fit(scaler.transform(train), train_labels)

@@ -9,6 +9,7 @@ from hypothesis import settings
 from cpc.cli import main
 from cpc.data.synthetic import write_corpus
 from tests.cli.jobs import Job
+from tests.data.pictures import write_stripes
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -23,6 +24,18 @@ model:
 data:
   decoder: {init_args: {window: 4800}}
   batch_size: 4
+trainer: {max_steps: 6, log_every_n_steps: 2, accelerator: cpu, precision: 32-true}
+keep_checkpoints: 0
+"""
+TINY_IMAGES = """
+model:
+  encoder: {init_args: {channels: [8, 16], kernels: [3, 2], patch: 8, stride: 4}}
+  context: {init_args: {width: 8}}
+  target_dim: 8
+  warmup_steps: 2
+data:
+  decoder: {init_args: {size: 16, resize: 20}}
+  batch_size: 8
 trainer: {max_steps: 6, log_every_n_steps: 2, accelerator: cpu, precision: 32-true}
 keep_checkpoints: 0
 """
@@ -46,11 +59,36 @@ def shards(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fit_arguments(shards, tmp_path_factory):
     """The command line of a run that takes a fraction of a second."""
+    return _command("speech-fast", TINY, shards, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def image_shards(tmp_path_factory):
+    """Six classes, by their stripes."""
+    root = tmp_path_factory.mktemp("stripes")
+    write_stripes(root / "source", classes=6, train=20, test=5)
+    assert main(["prepare", "images", str(root / "source"), str(root / "shards")]) == 0
+    return root / "shards"
+
+
+@pytest.fixture(scope="session")
+def image_fit(image_shards, tmp_path_factory):
+    return _command("image-fast", TINY_IMAGES, image_shards, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def image_run(image_fit, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image_run")
+    assert main(image_fit(folder)) == 0
+    return folder
+
+
+def _command(name, settings, shards, tmp_path_factory):
     overlay = tmp_path_factory.mktemp("config") / "tiny.yaml"
-    overlay.write_text(TINY)
+    overlay.write_text(settings)
 
     def arguments(run_dir, *options):
-        recipe = ["--config", "speech-fast", "--config", overlay]
+        recipe = ["--config", name, "--config", overlay]
         return list(
             map(str, ["fit", *recipe, "--data.path", shards, "--run_dir", run_dir, *options])
         )

@@ -15,7 +15,11 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="run directories, or folders of them")
     add("--out", type=Path, required=True, help="a folder for index.html and the tables")
-    add("--data", type=Path, help="shards for the map of speakers (default: each run's own)")
+    add(
+        "--data",
+        type=Path,
+        help="shards for the speakers or patches shown (default: each run's own)",
+    )
     add("--trust", action="append", default=[], metavar="MODULE", help="as for `cpc probe`")
     options = parser.parse_args(argv)
     page = options.out / PAGE

@@ -178,6 +178,7 @@ class FitCLI(LightningCLI):
         self.run["config"], self.run["world_size"] = yaml.safe_load(text), ranks.count()
         self.run["data_crc32"], shards = self.datamodule.content_crc32, self.datamodule.shards
         self.run["data_folder"] = str(shards.folder.resolve()) if shards else None
+        self.run["modality"] = self.datamodule.decoder.modality
         self.run["id"] = ranks.from_first(lambda: earlier.identity(self.run))
         return text
 

@@ -1,11 +1,11 @@
-"""Fit a linear classifier on a checkpoint's frozen features, beside random weights and MFCCs."""
+"""Fit a linear classifier on a checkpoint's frozen features, beside its baselines."""
 
 from argparse import Namespace
 from pathlib import Path
 
 from cpc.cli.parser import Parser
 from cpc.errors import InputError
-from cpc.runs.results import read_result
+from cpc.runs.results import TASKS, read_result
 
 
 def main(argv: list[str]) -> None:
@@ -24,6 +24,7 @@ def main(argv: list[str]) -> None:
         features=options.features,
         alignment=options.alignment,
         hidden=options.hidden,
+        sgd=options.sgd,
         seed=options.seed,
     )
     devices = int(options.devices) if options.devices.isdecimal() else options.devices
@@ -52,8 +53,8 @@ def _parse(argv: list[str]) -> Namespace:
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="run directories, or checkpoints")
     add("--data", type=Path, required=True, help="a folder written by `cpc prepare`")
-    add("--task", choices=["phone", "speaker"], required=True, help="what to tell from each frame")
-    add("--features", choices=["c", "z"], default="c", help="contexts (default) or latents")
+    add("--task", choices=TASKS, required=True, help="what to tell of each frame, or of each image")
+    add("--features", choices=["c", "z"], help="contexts (default for speech) or latents (images)")
     add("--out", type=Path, help="the JSON result (default: under probes/ in a run directory)")
     add("--all_checkpoints", action="store_true", help="also probe a run's kept checkpoints")
     add("--skip_done", action="store_true", help="pass over those that have this result already")
@@ -62,8 +63,15 @@ def _parse(argv: list[str]) -> Namespace:
     add(
         "--alignment",
         choices=["centre", "start"],
-        default="centre",
         help="give a phone label to the frame nearest in time (default), or of the same number",
+    )
+    add(
+        "--sgd",
+        type=int,
+        nargs="?",
+        const=85_000,
+        metavar="STEPS",
+        help="for images, the paper's SGD schedule on fresh crops (85,000 steps unless given)",
     )
     add("--seed", type=int, default=0, help="for the dev split, random weights and shuffling")
     add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")

@@ -12,6 +12,7 @@ from cpc.cli.grid import LOSSES, cells, read_grid
 from cpc.cli.parser import Parser
 from cpc.data.manifest import Manifest
 from cpc.errors import DivergedError, InputError, require_positive
+from cpc.runs.results import TASKS
 
 SET_BY_THE_GRID = {
     "--model.loss": "--losses",
@@ -59,7 +60,7 @@ def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
     add("--alphas", nargs="+", type=float, help="for i_alpha (default 0.5)")
     add("--seeds", nargs="+", type=int, help="default: 0 1 2")
     add("--vary", nargs="+", action="extend", metavar="SETTING=A,B", help="as in model.steps=4,8")
-    add("--tasks", nargs="*", choices=["phone", "speaker"], help="default: all that have labels")
+    add("--tasks", nargs="*", choices=TASKS, help="default: all that have labels")
     add(
         "--probe_data", type=Path, help="a prepared folder to probe on (default: the training data)"
     )

@@ -1,5 +1,6 @@
 """The CPC loss: predict future latents from contexts, through one log-bilinear head a step."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 import torch
@@ -11,8 +12,9 @@ from cpc.bounds import NWJ_CAP, Rows, i_alpha_rows, infonce_rows, nwj_rows
 from cpc.contrast.gather import pooled
 from cpc.contrast.negatives import Candidates, Negatives, choose_candidates, sequences_per_pool
 from cpc.contrast.scoring import score
+from cpc.contrast.shifts import has_past, shift_each, shifted_views
 from cpc.errors import InputError, require_positive
-from cpc.models import PADDING
+from cpc.models.interfaces import DIRECTIONS, PADDING, require_directions
 
 Loss = Literal["infonce", "nwj", "i_alpha"]
 BASELINE_WIDTH = 128
@@ -37,6 +39,9 @@ class Objective(nn.Module):
         alpha: I_alpha's weight on the batch's mean, against the learned baseline. Default 0.5.
         steps: How many positions ahead to predict, along axis 1.
         skip: How many nearest positions to pass over first, as where patches overlap.
+        directions: On a grid, 2 or 4: c then joins as many parts, which predict along DIRECTIONS.
+        target_dim: Predict a learned projection of z to this width, of unit length.
+        temperature: Divides the scores, which with a wide c and z would move by nats in a step.
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. None takes all.
         pool_size: Split the batch into pools of this many sequences, which share negatives.
@@ -52,6 +57,9 @@ class Objective(nn.Module):
         alpha: float | None = None,
         steps: int = 12,
         skip: int = 0,
+        directions: int = 1,
+        target_dim: int | None = None,
+        temperature: float = 1.0,
         negatives: Negatives = "batch",
         num_negatives: int | None = None,
         pool_size: int | None = None,
@@ -59,6 +67,12 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(steps=steps, num_negatives=num_negatives, pool_size=pool_size)
+        require_positive(target_dim=target_dim, temperature=temperature)
+        require_directions(directions)
+        if context_dim % directions:
+            raise InputError(
+                f"directions={directions} does not divide Dc={context_dim}; change one."
+            )
         for value, choices in (loss, get_args(Loss)), (negatives, get_args(Negatives)):
             if value not in choices:
                 raise InputError(f"{value!r} is unknown; choose from {', '.join(choices)}.")
@@ -71,9 +85,13 @@ class Objective(nn.Module):
         self.negatives, self.num_negatives, self.pool_size = negatives, num_negatives, pool_size
         self.steps = range(skip + 1, skip + steps + 1)
         self.gather, self.compiled = gather, False
+        self.latent_dim, self.directions = latent_dim, DIRECTIONS[:directions]
+        self.temperature = temperature
+        self.projection = nn.Linear(latent_dim, target_dim) if target_dim else None
         # Zero scores at the start: NWJ never recovers from large ones.
-        self.heads = nn.Parameter(torch.zeros(steps, context_dim, latent_dim))
-        self.baseline = _baseline(context_dim, steps) if loss == "i_alpha" and alpha < 1 else None
+        self.heads = nn.Parameter(torch.zeros(steps, context_dim, target_dim or latent_dim))
+        has_baseline = loss == "i_alpha" and alpha < 1
+        self.baseline = _Baseline(context_dim, steps, directions) if has_baseline else None
         self.cap = NWJ_CAP if loss == "nwj" or (loss == "i_alpha" and alpha == 0) else None
 
     def forward(self, c: Tensor, z: Tensor, segment: Tensor | None = None) -> Outcome:
@@ -82,44 +100,66 @@ class Objective(nn.Module):
         `segment` [B, *S] numbers the sequences along axis 1; no prediction crosses a change in it,
         and PADDING marks positions that are neither contexts nor candidates.
         """
-        if c.shape[:-1] != z.shape[:-1] or (c.shape[-1], z.shape[-1]) != self.heads.shape[1:]:
+        widths = self.heads.shape[1], self.latent_dim
+        if c.shape[:-1] != z.shape[:-1] or (c.shape[-1], z.shape[-1]) != widths:
             raise InputError(
                 f"c is {list(c.shape)} and z {list(z.shape)}; pass the same positions of each, "
-                f"{self.heads.shape[1]} and {self.heads.shape[2]} wide."
+                f"{widths[0]} and {widths[1]} wide."
+            )
+        if len(self.directions) > 1 and z.ndim != 4:
+            raise InputError(
+                f"z is {list(z.shape)}; several directions need [B, rows, columns, Dz]."
             )
         if segment is None:
             segment = z.new_zeros(z.shape[:-1], dtype=torch.int32)
         real = segment != PADDING
         c, z = (each.where(real[..., None], 0) for each in (c, z))
+        z = self.targets(z)
         if (lenders := self.pool(len(z)) // len(z)) > 1:
             z, real = pooled(z, lenders), pooled(real, lenders)
         candidates = self.candidates(real.flatten(1), borrowed=len(z) - len(c))
         # A row is indexed by its target, so its context lies `shift` flat positions before. The
         # farthest step comes first, since shifted views of one tensor can only run that way.
-        steps, width = self.steps[::-1], segment[0, 0].numel()
-        shifts = range(steps.start * width, steps.stop * width, -width)
-        counted = has_past(segment, steps).flatten(1) & (candidates.num_negatives.flatten() > 0)
+        steps = self.steps[::-1]
+        strides = [way.sign * segment.shape[way.axis + 1 :].numel() for way in self.directions]
+        shifts = [step * stride for step in steps for stride in strides]
+        counted = torch.stack([has_past(segment, steps, way) for way in self.directions], dim=1)
+        counted = counted.view(len(shifts), -1) & (candidates.num_negatives.flatten() > 0)
         c, z = c.flatten(0, -2), z.flatten(0, -2)
 
         queries, keys = self._queries_and_keys(c, z, shifts, candidates)
-        log_baseline = (
-            None if self.baseline is None else _shift_each(self.baseline(c).flip(1), shifts)
-        )
+        log_baseline = None
+        if self.baseline is not None:
+            log_baseline = shift_each(self.baseline(c).flip(1).flatten(1), shifts)
         with torch.autocast(z.device.type, enabled=False):
             scores = score(queries, keys, candidates, cap=self.cap, compiled=self.compiled)
             positive, log_negatives, best = (each.flatten(1).where(counted, 0) for each in scores)
             count = candidates.num_negatives.flatten().clamp(min=1).to(positive.dtype)
             nats = self._bound(Rows(positive, log_negatives, count), log_baseline)
-            predictions = counted.sum(dim=1)
-            step_sums = -nats.where(counted, 0).sum(dim=1)
+            predictions, step_sums, hits = (
+                each.reshape(len(steps), -1).sum(dim=1)
+                for each in (counted, -nats.where(counted, 0), positive > best)
+            )
             step_loss = step_sums / predictions.clamp(min=1)
-            step_accuracy = (positive > best).sum(dim=1) / predictions.clamp(min=1)
+            step_accuracy = hits / predictions.clamp(min=1)
             # Padding leaves ranks with unequal counts, and DDP's mean weighs the ranks equally.
             overall = ranks.total(predictions) if self.gather else predictions
             weight = ranks.count() if self.gather else 1
             loss = weight * (step_sums / overall.clamp(min=1)).sum()
             loss = loss / (overall > 0).sum().clamp(min=1)
         return Outcome(loss, step_loss.detach().flip(0), step_accuracy.flip(0), predictions.flip(0))
+
+    def targets(self, z: Tensor) -> Tensor:
+        """What the heads predict of `z` [..., Dz]."""
+        if self.projection is not None:
+            z = self.projection(z)
+            z = F.normalize(z.to(self.heads.dtype), dim=-1, eps=1e-4).to(z.dtype)
+        return z if self.temperature == 1 else z / self.temperature
+
+    def predict(self, c: Tensor, step: int) -> Tensor:
+        """The first direction's prediction of the targets `step` after `c` [..., Dc]."""
+        width = c.shape[-1] // len(self.directions)
+        return c[..., :width] @ self.heads[self.steps.index(step), :width].to(c.device)
 
     def pool(self, batch_size: int) -> int:
         """The number of sequences that share negatives, when each rank has `batch_size`."""
@@ -143,18 +183,20 @@ class Objective(nn.Module):
         )
 
     def _queries_and_keys(
-        self, c: Tensor, z: Tensor, shifts: range, candidates: Candidates
+        self, c: Tensor, z: Tensor, shifts: Sequence[int], candidates: Candidates
     ) -> tuple[Tensor, Tensor]:
         """Apply W_k to the wider side, so that scores are dot products of the narrower width."""
-        heads = self.heads.flip(0)
-        steps, context_dim, latent_dim = heads.shape
-        if latent_dim <= context_dim:
-            predictions = F.linear(c, heads.mT.flatten(0, 1)).unflatten(1, (steps, -1))
-            queries = _shift_each(predictions, shifts)
+        heads, ways = self.heads.flip(0), len(self.directions)
+        steps, context_dim, target_dim = heads.shape
+        if target_dim <= context_dim or ways > 1:
+            parts = zip(c.chunk(ways, dim=1), heads.chunk(ways, dim=1), strict=True)
+            predictions = [F.linear(part, head.mT.flatten(0, 1)) for part, head in parts]
+            by_step = torch.stack([each.unflatten(1, (steps, -1)) for each in predictions], dim=2)
+            queries = shift_each(by_step.flatten(1, 2), shifts)
             keys = z.to(queries.dtype)[None]
         else:
             keys = F.linear(z, heads.flatten(0, 1)).unflatten(1, (steps, -1)).transpose(0, 1)
-            queries = _shifted_views(c.to(keys.dtype), shifts)
+            queries = shifted_views(c.to(keys.dtype), shifts)
         if candidates.columns is not None:
             keys = keys.index_select(1, candidates.columns.flatten())
         groups = len(candidates.row_ids)
@@ -164,39 +206,29 @@ class Objective(nn.Module):
         if self.loss == "infonce":
             return infonce_rows(rows)
         if self.loss == "nwj":
-            return nwj_rows(rows)
+            # NWJ's best critic is 1 + the log density ratio. Left to learn that 1, a network finds
+            # it quickest by making all its outputs alike, and may never recover.
+            return nwj_rows(Rows(rows.positive + 1, rows.log_negatives + 1, rows.num_negatives))
         if log_baseline is None:
             log_baseline = torch.zeros_like(rows.positive)  # It drops out at alpha = 1.
         return i_alpha_rows(rows, log_baseline.to(rows.positive.dtype), self.alpha)
 
 
-def _baseline(context_dim: int, steps: int) -> nn.Module:
-    """I_alpha's log q_k(c): it sees the context alone, and starts at zero."""
-    output = nn.Linear(BASELINE_WIDTH, steps)
-    nn.init.zeros_(output.weight)
-    nn.init.zeros_(output.bias)
-    return nn.Sequential(nn.Linear(context_dim, BASELINE_WIDTH), nn.ReLU(), output)
+class _Baseline(nn.ModuleList):
+    """I_alpha's log q_k(c), [N, K, directions]. It sees the context alone, and starts at zero.
 
+    Each direction has its own network, since the others' contexts have seen its targets.
+    """
 
-def has_past(segment: Tensor, steps: range) -> Tensor:
-    """Mark, [K, B, *S], the positions that have their own sequence each of `steps` earlier."""
-    length, farthest = segment.shape[1], steps[0]
-    if farthest >= length:
-        raise InputError(
-            f"cannot predict {farthest} ahead in {length} positions; lower steps or crop longer."
-        )
-    padded = torch.cat([torch.full_like(segment[:, :farthest], PADDING), segment], dim=1)
-    past = torch.stack([padded[:, farthest - step :][:, :length] for step in steps])
-    return (past == segment) & (segment != PADDING)
+    def __init__(self, context_dim: int, steps: int, directions: int) -> None:
+        super().__init__()
+        for _ in range(directions):
+            output = nn.Linear(BASELINE_WIDTH, steps)
+            nn.init.zeros_(output.weight)
+            nn.init.zeros_(output.bias)
+            hidden = nn.Linear(context_dim // directions, BASELINE_WIDTH)
+            self.append(nn.Sequential(hidden, nn.ReLU(), output))
 
-
-def _shifted_views(values: Tensor, shifts: range) -> Tensor:
-    """Turn `values` [N, D] into [K, N, D], moved later by each shift, with no copy for each."""
-    padded = F.pad(values, (0, 0, shifts[0], -shifts[-1]))
-    return padded.unfold(0, len(values), -shifts.step).mT
-
-
-def _shift_each(values: Tensor, shifts: range) -> Tensor:
-    """Turn `values` [N, K, ...] into [K, N, ...], each step moved later by its own shift."""
-    pairs = zip(values.unbind(1), shifts, strict=True)
-    return torch.stack([each.roll(shift, 0) for each, shift in pairs])
+    def forward(self, c: Tensor) -> Tensor:
+        parts = zip(self, c.chunk(len(self), dim=-1), strict=True)
+        return torch.stack([network(part) for network, part in parts], dim=-1)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from cpc.bounds import Rows, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
-from cpc.contrast.objective import Objective, has_past
+from cpc.contrast.objective import Objective
+from cpc.contrast.shifts import has_past
 from cpc.models import PADDING
 
 ALPHA = 0.1
@@ -44,7 +45,9 @@ def ceilings(batch_size: int) -> dict[str, float]:
 def read_out(
     objective: Objective, step: int, c: Tensor, z: Tensor, segment: Tensor, reference: Tensor
 ) -> Readout:
-    """Score `c` [N, B, *S, Dc] against `z` [N, B, *S, Dz], `step` ahead.
+    """Score `c` [N, B, *S, Dc] against `z` [N, B, *S, Dz], `step` ahead in the first direction.
+
+    Here z and `reference` are what `objective.targets` makes of latents.
 
     A loss such as InfoNCE leaves each row's offset free, and NWJ and I_alpha would pay for it. So
     the offset is taken out, as measured against `reference` [M, Dz], latents of separate data.
@@ -57,7 +60,7 @@ def read_out(
     stretches = min(POSITIONS, length - first)
     middles = 2 * torch.arange(stretches, device=z.device) + 1
     at = first + middles * (length - first) // (2 * stretches)
-    queries = c[:, :, at - first] @ objective.heads[objective.steps.index(step)].to(c.device)
+    queries = objective.predict(c[:, :, at - first], step)
     counted = counted[:, :, at]
 
     def critic(raw: Tensor) -> Tensor:

@@ -1,27 +1,22 @@
 """A folder of speech to shards: what the speech scripts in data_prep have in common."""
 
-import os
 from argparse import ArgumentParser, Namespace
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from cpc.data import audio, phones
+from cpc.data.folders import find_files, work_ahead
 from cpc.data.lists import AUDIO_SUFFIXES, UNREADABLE_SUFFIXES, Names, read_alignments, read_list
 from cpc.data.manifest import SPLITS
 from cpc.data.shards import Shards
-from cpc.data.splits import hold_out
+from cpc.data.splits import TEST_SHARE, hold_out
 from cpc.data.writer import Sample, ShardWriter
 from cpc.errors import InputError
-from cpc.hardware import usable_cores
-
-TEST_SHARE = 0.1
 
 
 class Recording(NamedTuple):
@@ -76,25 +71,9 @@ def prepare(options: Namespace, speaker_of: Callable[[str], str]) -> None:
 def _find_audio(source: Path) -> list[str]:
     if not source.is_dir():
         raise InputError(f"{source} is not a folder; give the folder that holds the audio.")
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    names, visited = [], set()
-    for folder, subfolders, files in os.walk(source, onerror=refuse, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:
-            subfolders.clear()  # A link back into the tree must not put a file in twice.
-            continue
-        visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        names += [
-            Path(folder, name).relative_to(source).as_posix()
-            for name in files
-            if name.lower().endswith(AUDIO_SUFFIXES + UNREADABLE_SUFFIXES) and name[0] != "."
-        ]
-    if not names:
+    if not (names := find_files(source, AUDIO_SUFFIXES + UNREADABLE_SUFFIXES)):
         raise InputError(f"{source} holds no audio; give a folder of FLAC or WAV files.")
-    return sorted(names)
+    return names
 
 
 def _choose_splits(options: Namespace, speakers: dict[str, str], names: Names) -> dict[str, str]:
@@ -121,32 +100,19 @@ def _samples(
     options: Namespace, recordings: list[Recording], left_out: dict[str, str]
 ) -> Iterator[Sample]:
     """Decode on all cores, in order, and note in `left_out` what cannot be used."""
-    jobs = zip(recordings, _decode_ahead(options.source, recordings), strict=True)
-    with tqdm(jobs, "Preparing", len(recordings), leave=False, unit="file", disable=None) as bar:
-        for recording, job in bar:
-            try:
-                sample = job.result()
-            except InputError as error:
-                if not options.skip_bad:
-                    path = options.source / recording.name
-                    raise InputError(f"{path} {error}; mend it, or pass --skip_bad.") from error
-                left_out[recording.name] = str(error)
-                continue
-            if sample.length < phones.LABEL_WINDOW:
-                left_out[recording.name] = f"has {sample.length} samples, under one 25 ms frame"
-            else:
-                yield sample
-
-
-def _decode_ahead(source: Path, recordings: list[Recording]) -> Iterator["Future[Sample]"]:
-    workers = usable_cores()
-    with ThreadPoolExecutor(workers) as pool:  # libsndfile releases the GIL.
-        pending: deque[Future[Sample]] = deque()
-        for recording in recordings:
-            pending.append(pool.submit(_decode, source, recording))
-            if len(pending) > 2 * workers:
-                yield pending.popleft()
-        yield from pending
+    for recording, job in work_ahead(partial(_decode, options.source), recordings):
+        try:
+            sample = job.result()
+        except InputError as error:
+            if not options.skip_bad:
+                path = options.source / recording.name
+                raise InputError(f"{path} {error}; mend it, or pass --skip_bad.") from error
+            left_out[recording.name] = str(error)
+            continue
+        if sample.length < phones.LABEL_WINDOW:
+            left_out[recording.name] = f"has {sample.length} samples, under one 25 ms frame"
+        else:
+            yield sample
 
 
 def _decode(source: Path, recording: Recording) -> Sample:

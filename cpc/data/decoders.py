@@ -20,6 +20,14 @@ class Example(NamedTuple):
     length: int  # How much of it is not padding.
 
 
+class Crops(NamedTuple):
+    """Which part of which item of a prepared folder makes each input."""
+
+    items: Integers
+    starts: Integers  # Along a sequence.
+    places: NDArray[np.float64]  # [N, 2]: across and down an image, from 0 to under 1.
+
+
 class Decoder(ABC):
     modality: str
     suffixes: tuple[str, ...]  # Of the members that it takes from streamed shards.
@@ -29,9 +37,13 @@ class Decoder(ABC):
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
         """The examples of one streamed file. They do not overlap."""
 
-    def decode(self, shards: Shards, items: Integers, starts: Integers) -> Tensor:
-        """One input for each item of a prepared folder, stacked, and padded to the window."""
+    def decode(self, shards: Shards, crops: Crops) -> Tensor:
+        """One input for each crop, stacked, and padded to the window."""
         raise InputError(f"{type(self).__name__} only streams; give --data.path a shard pattern.")
+
+    def view(self) -> dict[str, int]:
+        """What a checkpoint must keep, for its encoder to be shown inputs at the same scale."""
+        return {}
 
 
 class AudioWindows(Decoder):
@@ -56,8 +68,8 @@ class AudioWindows(Decoder):
         windows = waveform[rng.integers(spare + 1) :][: count * self.window].reshape(count, -1)
         return [Example(each, self.window) for each in windows.copy()]
 
-    def decode(self, shards: Shards, items: Integers, starts: Integers) -> Tensor:
-        return torch.from_numpy(audio.read_windows(shards, items, starts, self.window))
+    def decode(self, shards: Shards, crops: Crops) -> Tensor:
+        return torch.from_numpy(audio.read_windows(shards, crops.items, crops.starts, self.window))
 
 
 class ImageCrops(Decoder):
@@ -76,8 +88,19 @@ class ImageCrops(Decoder):
         self.size, self.resize = size, resize
 
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
-        image = images.decode(content)
-        side = min(image.size) * (self.size / self.resize)
-        left, top = rng.random(2) * np.subtract(image.size, side)
-        crop = image.resize((self.size, self.size), box=(left, top, left + side, top + side))
-        return [Example(np.asarray(crop).transpose(2, 0, 1), 1)]
+        square = images.crop(content, **self.view(), place=tuple(rng.random(2)))
+        return [Example(square.transpose(2, 0, 1), 1)]
+
+    def decode(self, shards: Shards, crops: Crops) -> Tensor:
+        squares = np.empty((len(crops.items), self.size, self.size, 3), dtype=np.uint8)
+        for square, item, place in zip(squares, crops.items, crops.places.tolist(), strict=True):
+            content = images.read(shards, item)
+            try:
+                square[:] = images.crop(content, **self.view(), place=place)
+            except InputError as error:
+                name = shards.name(item)
+                raise InputError(f"{name} in {shards.folder} {error}; prepare it again.") from error
+        return torch.from_numpy(squares).permute(0, 3, 1, 2)
+
+    def view(self) -> dict[str, int]:
+        return {"size": self.size, "resize": self.resize}

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.data.decoders import Decoder, Example
+from cpc.data.decoders import Crops, Decoder, Example
 from cpc.data.shards import Integers, Shards
 from cpc.data.sources import Source
 from cpc.data.tars import read_samples
@@ -53,7 +53,8 @@ def from_folder(shards: Shards, held: Integers, rest: Integers, decoder: Decoder
         lengths = shards.index["length"][items]
         starts = rng.integers(np.maximum(1, lengths - decoder.window + 1))
         real = torch.from_numpy(np.minimum(lengths, decoder.window))
-        return Examples(decoder.decode(shards, items, starts), real, items, starts)
+        places = np.random.default_rng(1).random((len(items), 2))
+        return Examples(decoder.decode(shards, Crops(items, starts, places)), real, items, starts)
 
     size, order = _batches(len(held))
     return HeldOut(crops(held[order]), crops(np.resize(rng.permutation(rest), EXAMPLES)), size)

@@ -3,26 +3,98 @@
 import io
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from cpc.data.shards import Shards
 from cpc.errors import InputError
 
-IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".webp")
+MEMBERS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}  # The formats that shards hold.
+IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+# Named formats only: for some others Pillow would start an outside program.
+FORMATS = (*MEMBERS, "BMP", "TIFF", "GIF", "PPM")
 MAX_PIXELS = 80_000_000
+JPEG_QUALITY = 95
+Pixels = NDArray[np.uint8]
 
 
-def decode(content: bytes) -> Image.Image:
-    """Upright 8-bit RGB, whatever the file's mode and name."""
+def decode(content: bytes, *, at_least: int | None = None) -> Image.Image:
+    """Upright 8-bit RGB, whatever the file's mode and name.
+
+    With `at_least`, a JPEG is decoded at a half, quarter or eighth if both sides stay that long.
+    """
+    file = _open(content)
     try:
-        # Named formats only: for some others Pillow would start an outside program.
-        with Image.open(io.BytesIO(content), formats=["JPEG", "PNG", "WEBP"]) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(file)
+        if at_least:
+            file.draft(None, (at_least, at_least))
+        ImageOps.exif_transpose(file, in_place=True)
+    except Exception as error:  # Each of Pillow's readers has errors of its own.
+        raise InputError("is damaged or cut short") from error
+    return file if file.mode == "RGB" else _as_rgb(file)
+
+
+def crop(content: bytes, *, size: int, resize: int, place: tuple[float, float]) -> Pixels:
+    """A square [size, size, 3] of the image, as if its shorter side were first scaled to `resize`.
+
+    `place`, across and down from 0 to under 1, says where.
+    """
+    image = decode(content, at_least=resize)
+    side = max(1, round(min(image.size) * size / resize))
+    left, top = (
+        int(share * (whole - side + 1)) for share, whole in zip(place, image.size, strict=True)
+    )
+    if image.size != (side, side):
+        image = image.crop((left, top, left + side, top + side))
+    if side == size:
+        return np.asarray(image)
+    # torch scales bytes three times as fast as Pillow does, with the same filter.
+    square = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
+    scaled = F.interpolate(square, (size, size), mode="bilinear", antialias=side > size)
+    return scaled[0].permute(1, 2, 0).numpy()
+
+
+def as_member(content: bytes, *, resize: int | None) -> dict[str, bytes]:
+    """Check a file, and give it as a shard's member: unchanged, unless large or a rare format."""
+    file = _open(content)
+    kind = "JPEG" if file.format == "MPO" else file.format  # Cameras append a preview to a JPEG.
+    is_large = resize is not None and min(file.size) > resize
+    # A small JPEG draft still reads all of the data.
+    image = decode(content, at_least=2 * resize if resize and is_large else 1)
+    if kind in MEMBERS and not is_large:
+        return {MEMBERS[kind]: content}
+    if resize and is_large:
+        width, height = (round(side * resize / min(image.size)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+    kind, stored = "JPEG" if kind == "JPEG" else "PNG", io.BytesIO()
+    image.info = {}  # A colour profile or transparency would describe the file as it was.
+    image.save(stored, kind, quality=JPEG_QUALITY, compress_level=1)
+    return {MEMBERS[kind]: stored.getvalue()}
+
+
+def read(shards: Shards, item: int) -> bytes:
+    row = shards.index[item]
+    return shards.read(item, next(each for each in MEMBERS.values() if row[f"{each}_size"]))
+
+
+def _open(content: bytes) -> Image.Image:
+    """Reads the header alone."""
+    try:
+        file = Image.open(io.BytesIO(content), formats=FORMATS)
+        if file.width * file.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
     except Image.DecompressionBombError as error:
         raise InputError(f"has over {MAX_PIXELS:,} pixels") from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError("cannot be decoded") from error
-    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    except Exception as error:
+        raise InputError(f"cannot be decoded as any of {', '.join(FORMATS)}") from error
+    return file
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # `convert` would clip 16-bit grey to white.
+        values = np.asarray(image)
+        if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
+            raise InputError("has floating-point or 32-bit pixels, whose range is unknown")
+        image = Image.fromarray((values >> 8).astype(np.uint8))
     return image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB")

@@ -9,6 +9,7 @@ from cpc.errors import InputError
 VERSION = 1
 MANIFEST, INDEX = "manifest.json", "index.npy"
 SPLITS = ("train", "test")
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)

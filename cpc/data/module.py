@@ -32,7 +32,7 @@ class ShardDataModule(pl.LightningDataModule):
         path: A folder written by `cpc prepare`. Or WebDataset shards to stream: a file, folder,
             pattern or http(s) URL, or a .txt file that lists such.
         decoder: Turns an item into the encoder's input.
-        batch_size: Windows a step, in each process.
+        batch_size: Windows or images a step, in each process.
         num_workers: Loader processes. The default is none on a CPU, and up to 4 for a GPU.
         buffer_megabytes: For streamed shards, how much decoded data a process shuffles together.
         skip_bad: For streamed shards, name an undecodable file and go on without it.
@@ -108,6 +108,8 @@ class ShardDataModule(pl.LightningDataModule):
     def batches(self, accumulation: int = 1) -> Batches:
         assert self.shards is not None
         self.setup("fit")
+        if self.speaker_run > 1 and "speaker" not in self.shards.manifest.classes:
+            raise InputError(f"{self.shards.folder} has no speakers; change --model.negatives.")
         batches = Batches(
             self.shards,
             self._items,

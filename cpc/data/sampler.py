@@ -31,7 +31,7 @@ class WindowSampler:
         if (room := self._run_edges[-1] * run) < size:
             kind = f" in runs of {run} from one speaker" if run > 1 else ""
             raise InputError(
-                f"the data has room for {room} separate windows{kind}, but a step takes {size}; "
+                f"the data has room for {room} separate inputs{kind}, but a step takes {size}; "
                 "lower --data.batch_size, or add data."
             )
 

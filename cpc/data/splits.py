@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from cpc.data.shards import Integers
 
+TEST_SHARE = 0.1  # Where the source has no split of its own.
+
 
 def hold_out(groups: Integers, *, share: float, seed: int) -> NDArray[np.bool_]:
     """Mark about `share` of each group, but never a group's last member."""

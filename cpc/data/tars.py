@@ -14,11 +14,11 @@ from cpc.errors import InputError
 MAX_MEMBER_BYTES = 2**30
 
 
-class _StrictHeader(tarfile.TarInfo):
+class StrictHeader(tarfile.TarInfo):
     """tarfile takes a missing or garbled header for the end of the archive."""
 
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_StrictHeader":
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "StrictHeader":
         try:
             return super().frombuf(buf, encoding, errors)
         except tarfile.HeaderError as error:
@@ -48,7 +48,7 @@ def _members(source: Source, suffixes: tuple[str, ...], closed: Event) -> Iterat
     is_usable, others = False, set()
     with (
         source.open(closed) as file,
-        tarfile.open(fileobj=file, mode="r|*", bufsize=2**16, tarinfo=_StrictHeader) as archive,  # type: ignore[call-overload]
+        tarfile.open(fileobj=file, mode="r|*", bufsize=2**16, tarinfo=StrictHeader) as archive,  # type: ignore[call-overload]
     ):
         while not closed.is_set() and (member := archive.next()):
             archive.members.clear()

@@ -5,6 +5,7 @@ import json
 import os
 import tarfile
 import zlib
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import webdataset
 
 from cpc.data.manifest import INDEX, MANIFEST, SPLITS, Manifest
 from cpc.errors import InputError
@@ -24,7 +24,7 @@ PARTIAL = ".partial"
 class Sample(NamedTuple):
     name: str
     split: str
-    group: int  # For speech, the speaker's class.
+    group: int  # The class of the speaker or of the image, or NO_LABEL.
     length: int  # In the modality's own unit; for audio, samples.
     members: dict[str, bytes]  # By file extension.
 
@@ -37,8 +37,8 @@ class ShardWriter:
             raise InputError(f"{folder} is not empty; remove it, or choose a new folder.")
         self._folder, self._extensions = folder, ("json", *extensions)
         self._shards: list[dict[str, str | int]] = []
-        self._rows: list[tuple[int, ...]] = []
-        self._checksum = 0
+        self._rows = array("q")  # The index, flat.
+        self._samples = self._checksum = 0
 
     def __enter__(self) -> "ShardWriter":
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ class ShardWriter:
         columns = ["shard", "split", "group", "length"]
         columns += [f"{each}_{part}" for each in self._extensions for part in ("offset", "size")]
         index = io.BytesIO()
-        np.save(index, np.array(self._rows, dtype=[(column, "<i8") for column in columns]))
+        np.save(index, np.array(self._rows, "<i8").view([(column, "<i8") for column in columns]))
         manifest = Manifest(
             modality, self._shards, classes, left_out, zlib.crc32(index.getvalue()), self._checksum
         )
@@ -72,27 +72,30 @@ class ShardWriter:
             (self._folder / (name + PARTIAL)).replace(self._folder / name)
 
     def _write_shard(self, name: str, samples: Iterator[Sample], shard_bytes: int) -> None:
-        rows: dict[str, tuple[int, ...]] = {}
-        with self._create(name) as file, webdataset.TarWriter(file, encoder=False, mtime=0) as tar:
+        first = self._samples
+        with self._create(name) as file, tarfile.open(fileobj=file, mode="w") as tar:
             for sample in samples:
-                # Keys are numbers, as WebDataset would merge names that are equal up to a dot.
-                key = f"{len(self._rows) + len(rows):09d}"
-                about = json.dumps({"name": sample.name, "group": sample.group}).encode()
-                members = {"json": about, **sample.members}
-                tar.write({"__key__": key, **members})
-                split = SPLITS.index(sample.split)
-                rows[key] = len(self._shards), split, sample.group, sample.length
-                for content in sample.split.encode(), *members.values():
-                    self._checksum = zlib.crc32(content, self._checksum)
+                self._write_sample(tar, sample)
                 if file.tell() >= shard_bytes:
                     break
-        path = self._folder / (name + PARTIAL)
-        with tarfile.open(path) as archive:
-            spans = {member.name: (member.offset_data, member.size) for member in archive}
-        for key, row in rows.items():
-            found = (spans.get(f"{key}.{extension}", (0, 0)) for extension in self._extensions)
-            self._rows.append((*row, *chain(*found)))
-        self._shards.append({"name": name, "bytes": path.stat().st_size, "samples": len(rows)})
+        size = (self._folder / (name + PARTIAL)).stat().st_size
+        self._shards.append({"name": name, "bytes": size, "samples": self._samples - first})
+
+    def _write_sample(self, tar: tarfile.TarFile, sample: Sample) -> None:
+        about = json.dumps({"name": sample.name, "group": sample.group}).encode()
+        members, spans = {"json": about, **sample.members}, {}
+        self._checksum = zlib.crc32(sample.split.encode(), self._checksum)
+        for extension, content in members.items():
+            # Keys are numbers, as WebDataset would merge names that are equal up to a dot.
+            member = tarfile.TarInfo(f"{self._samples:09d}.{extension}")
+            member.size = len(content)
+            spans[extension] = tar.offset + tarfile.BLOCKSIZE, len(content)
+            tar.addfile(member, io.BytesIO(content))
+            self._checksum = zlib.crc32(content, self._checksum)
+        split = SPLITS.index(sample.split)
+        self._rows.extend([len(self._shards), split, sample.group, sample.length])
+        self._rows.extend(chain(*(spans.get(each, (0, 0)) for each in self._extensions)))
+        self._samples += 1
 
     @contextmanager
     def _create(self, name: str) -> Iterator[BinaryIO]:

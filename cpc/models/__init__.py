@@ -4,8 +4,12 @@ Axes: B batch, S positions, T frames, Dz latent, Dc context.
 """
 
 from cpc.models.backbone import Backbone, Features
+from cpc.models.convnet import ConvNetEncoder
+from cpc.models.grid import PixelCNNContext, RowGRUContext
 from cpc.models.interfaces import PADDING, AudioEncoder, Context, Encoder, State
+from cpc.models.patches import ImageEncoder, PixelEncoder
 from cpc.models.recurrent import GRUContext, LSTMContext
+from cpc.models.resnet import ResNetV2Encoder, TorchvisionEncoder
 from cpc.models.spectral import LogMelEncoder, MFCCEncoder
 from cpc.models.transformer import TransformerContext
 from cpc.models.waveform import WaveformEncoder
@@ -15,13 +19,20 @@ __all__ = [
     "AudioEncoder",
     "Backbone",
     "Context",
+    "ConvNetEncoder",
     "Encoder",
     "Features",
     "GRUContext",
+    "ImageEncoder",
     "LSTMContext",
     "LogMelEncoder",
     "MFCCEncoder",
+    "PixelCNNContext",
+    "PixelEncoder",
+    "ResNetV2Encoder",
+    "RowGRUContext",
     "State",
+    "TorchvisionEncoder",
     "TransformerContext",
     "WaveformEncoder",
 ]

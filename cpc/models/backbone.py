@@ -6,7 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cpc.errors import InputError
 from cpc.models.interfaces import AudioEncoder, Context, Encoder
+from cpc.models.patches import ImageEncoder
 
 
 class Features(NamedTuple):
@@ -17,6 +19,11 @@ class Features(NamedTuple):
 class Backbone(nn.Module):
     def __init__(self, encoder: Encoder, context: Context) -> None:
         super().__init__()
+        if isinstance(encoder, ImageEncoder) and context.reads_sequences:
+            raise InputError(
+                f"{type(context).__name__} reads sequences, not grids of patches; use "
+                "cpc.models.PixelCNNContext or cpc.models.RowGRUContext."
+            )
         self.encoder, self.context = encoder, context
 
     def forward(self, inputs: Tensor) -> Features:

@@ -1,4 +1,4 @@
-"""An unpadded 1-D convolution over [B, T, channels], in the form that suits the hardware."""
+"""Channels-last convolutions, each in the form that suits the hardware."""
 
 import math
 
@@ -11,7 +11,7 @@ from cpc.hardware import has_amx
 
 
 class Convolution(nn.Module):
-    """One set of weights, [outputs, kernel, inputs], behind two equal ways to compute."""
+    """Unpadded, over [B, T, inputs]: one set of weights behind two equal ways to compute."""
 
     def __init__(self, inputs: int, outputs: int, *, kernel: int, stride: int) -> None:
         super().__init__()
@@ -60,3 +60,31 @@ def _two_taps(x: Tensor, now: Tensor, later: Tensor) -> Tensor:
     all_four = F.linear(even + odd, now + later)
     outputs = all_four - even_later - odd_now, odd_now + even_later.roll(-1, 0)
     return torch.stack(outputs, dim=1).flatten(0, 1)[: len(x)]
+
+
+class Convolution2d(nn.Module):
+    """Over channels-last [N, inputs, H, W]. The weights start at `gain` times He's."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        kernel: int,
+        stride: int = 1,
+        padded: bool = False,
+        gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        require_positive(channels=outputs, kernel=kernel, stride=stride)
+        self.kernel, self.stride, self.padding = kernel, stride, kernel // 2 if padded else 0
+        deviation = gain * math.sqrt(2 / (kernel**2 * inputs))
+        self.weight = nn.Parameter(deviation * torch.randn(outputs, kernel, kernel, inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2:] == (self.kernel, self.kernel) and not self.padding:
+            # With a single output position, oneDNN's convolution is up to eight times slower.
+            flat = F.linear(x.movedim(1, 3).flatten(1), self.weight.flatten(1), self.bias)
+            return flat[:, :, None, None]
+        return F.conv2d(x, self.weight.movedim(3, 1), self.bias, self.stride, self.padding)

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABCMeta, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,30 @@ from cpc.errors import InputError, require_positive
 PADDING = -1  # The segment number of a position that holds no data.
 LOUDEST = 16  # Lets filters overshoot, and noise stand in for audio, but not integer scale.
 State = tuple[Tensor, ...]
+
+
+class Direction(NamedTuple):
+    """A way through the positions of [B, *S, ...]."""
+
+    axis: int
+    sign: int
+
+    def turn(self, x: Tensor) -> Tensor:
+        """Rearrange `x` so that this way runs forwards along axis 1."""
+        return (x.flip(self.axis) if self.sign < 0 else x).transpose(1, self.axis)
+
+    def turn_back(self, x: Tensor) -> Tensor:
+        x = x.transpose(1, self.axis)
+        return x.flip(self.axis) if self.sign < 0 else x
+
+
+# Down, which for a sequence is forwards; then right, up and left.
+DIRECTIONS = Direction(1, 1), Direction(2, 1), Direction(1, -1), Direction(2, -1)
+
+
+def require_directions(count: int) -> None:
+    if count not in (1, 2, 4):
+        raise InputError(f"directions={count} must be 1, 2 or 4; change it.")
 
 
 class _RemembersArguments(ABCMeta):
@@ -42,13 +66,17 @@ class Part(nn.Module, metaclass=_RemembersArguments):
 class Encoder(Part):
     """Maps inputs to latents z [B, *S, Dz]. No normalisation may span the batch or time."""
 
-    noise_dim = 0  # How many random numbers `training_views` wants for each input.
+    overlap = 0  # How many nearest positions share so much input that none may be a target.
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor: ...
 
     def check(self, inputs: Tensor) -> None:
         """Refuse a caller's inputs that would give wrong features. Pretraining skips this."""
+
+    def noise_dim(self, inputs: Tensor) -> int:
+        """How many random numbers `training_views` wants for each of `inputs`."""
+        return 0
 
     def training_views(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The latents to predict and those that the context reads, which may be augmented.
@@ -114,6 +142,9 @@ class AudioEncoder(Encoder):
 
 class Context(Part):
     """Summarises latents causally along axis 1. Its constructor takes Dz as first argument."""
+
+    reads_sequences = False  # True if it can read nothing but [B, T, Dz].
+    directions = 1  # With more, c joins equal parts, each causal along one of DIRECTIONS.
 
     @abstractmethod
     def forward(

@@ -13,6 +13,7 @@ from cpc.models.interfaces import Context, State, continuations
 class _Recurrent(Context):
     """The state is the last segment number [B], then the memory, each part [layers, B, Dc]."""
 
+    reads_sequences = True
     cell: type[nn.GRU] | type[nn.LSTM]
     memory_parts: int
 

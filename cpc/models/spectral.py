@@ -62,7 +62,6 @@ class LogMelEncoder(AudioEncoder):
             raise InputError(f"band_mask={band_mask} must be in 0 to {bands - 1}; change it.")
         super().__init__(dim=dim, hop=HOP, receptive_field=WINDOW + (frames - 1) * HOP)
         self.frames, self.band_mask, self.colouring = frames, band_mask, colouring
-        self.noise_dim = RIPPLES + 2 if band_mask or colouring else 0
         self.log_mel = _LogMel(bands)
         modules: list[nn.Module] = []
         for inputs, outputs in pairwise([bands * frames, *[hidden] * (layers - 1), dim]):
@@ -72,8 +71,11 @@ class LogMelEncoder(AudioEncoder):
     def encode(self, padded: Tensor) -> Tensor:
         return self._latents(self._spectrogram(padded))
 
+    def noise_dim(self, inputs: Tensor) -> int:
+        return RIPPLES + 2 if self.band_mask or self.colouring else 0
+
     def training_views(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.noise_dim:
+        if not self.noise_dim(inputs):
             return super().training_views(inputs, noise)
         clean = self._spectrogram(self.pad(inputs))
         targets, sources = self._latents(torch.cat([clean, self._augment(clean, noise)])).chunk(2)

@@ -23,6 +23,8 @@ class TransformerContext(Context):
         history: How far back one block looks.
     """
 
+    reads_sequences = True
+
     def __init__(
         self, latent_dim: int, *, dim: int = 256, layers: int = 1, heads: int = 4, history: int = 64
     ) -> None:

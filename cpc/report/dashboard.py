@@ -10,6 +10,7 @@ SECTIONS = {
     "Probes": [
         ["probe/phone/cpc"],
         ["probe/speaker/cpc"],
+        ["probe/label/cpc"],
         ["online_probe/phone"],
         ["online_probe/speaker"],
     ],

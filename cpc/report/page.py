@@ -11,6 +11,7 @@ from cpc import __version__
 from cpc.report import plots
 from cpc.report.drawing import as_svg, colour, styled
 from cpc.report.formats import difference_text, score_text
+from cpc.report.neighbours import patch_galleries
 from cpc.report.speakers import speaker_maps
 from cpc.report.study import Study
 from cpc.report.table import Table
@@ -24,14 +25,19 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
     for number, variant in enumerate(study.variants):
         if runs := list(filter(plots.was_measured, variant.runs)):
             groups[runs[0].yardstick].append((number, replace(variant, runs=runs)))
+    trained = [each for each in study.variants if each.runs]
+    images = [each for each in trained if each.runs[0].is_of_images]
+    speech = [each for each in trained if not each.runs[0].is_of_images]
     with styled():
         probes = as_svg(plots.probes(study, table)) if table.columns else None
         held_out = {
             name: [as_svg(draw(group)) for group in groups.values()]
             for name, draw in DRAWINGS.items()
         }
-        figure, map_notes = speaker_maps(study.variants, data, trust)
+        figure, map_notes = speaker_maps(speech, data, trust)
         maps = as_svg(figure) if figure else None
+        figure, gallery_notes = patch_galleries(images, data, trust)
+        galleries = as_svg(figure) if figure else None
     negatives = {
         int(row["mi_negatives"])
         for group in groups.values()
@@ -54,6 +60,10 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
         held_out=held_out,
         negatives=" or ".join(map(str, sorted(negatives))),
         maps=maps,
+        galleries=galleries,
+        gallery_notes=gallery_notes,
+        images=bool(images),
+        speech=bool(speech),
         colour=colour,
         score_text=score_text,
         difference_text=difference_text,

@@ -29,9 +29,9 @@ HEALTH_TITLES = {
 
 
 def probes(study: Study, table: Table) -> Figure:
-    figure, axes = panels(2 * len(table.columns), across=2)
-    for index, column in enumerate(table.columns):
-        by_step, by_time = axes[2 * index : 2 * index + 2]
+    figure, axes = panels(2 * len(table.probes), across=2)
+    pairs = zip(table.probes.items(), axes[::2], axes[1::2], strict=True)
+    for (index, column), by_step, by_time in pairs:
         for number, variant in enumerate(study.variants):
             points = [
                 (step, _minutes(run, step), 100 * result["accuracy"])

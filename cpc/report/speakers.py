@@ -10,7 +10,7 @@ from sklearn.manifold import TSNE
 
 import cpc
 from cpc.data import audio
-from cpc.data.shards import Integers, Shards
+from cpc.data.shards import Integers
 from cpc.errors import InputError
 from cpc.report.drawing import panels
 from cpc.report.study import Run, Variant
@@ -24,7 +24,7 @@ def speaker_maps(
 ) -> tuple[Figure | None, list[str]]:
     """One map for the first run of each variant, and the reasons for any that cannot be drawn."""
     maps, notes = [], []
-    for variant in [each for each in variants if each.runs][:MAX_MAPS]:
+    for variant in variants[:MAX_MAPS]:
         try:
             maps.append((variant.label, *_map(variant.runs[0], data, trust)))
         except (InputError, OSError) as error:
@@ -41,14 +41,11 @@ def speaker_maps(
 
 
 def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray, Integers]:
-    folder = data or run.record["data_folder"]
-    if folder is None or not Path(folder).exists():
-        raise InputError("its shards are not here; give a prepared folder with --data.")
-    shards, rng = Shards(folder), np.random.default_rng(0)
+    shards, rng = run.shards(data), np.random.default_rng(0)
     lengths, groups = shards.index["length"], shards.index["group"]
     items = shards.items("test")
     if len(chosen := np.unique(groups[items])) < 2:
-        raise InputError(f"the test split of {folder} has under two speakers.")
+        raise InputError(f"the test split of {shards.folder} has under two speakers.")
     chosen = rng.permutation(chosen)[:SPEAKERS]
     items = np.concatenate([rng.choice(items[groups[items] == each], WINDOWS) for each in chosen])
     starts = rng.integers(np.maximum(1, lengths[items] - SAMPLES + 1))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cpc.data.shards import Shards
 from cpc.errors import InputError
 from cpc.runs.directory import read_record
 from cpc.runs.files import RECORD
@@ -65,6 +66,19 @@ class Run:
         """Equal for runs whose held-out figures come from the same batches."""
         data = self.record["config"]["data"]
         return json.dumps([self.record["data_crc32"], data["decoder"], data.get("held_out")])
+
+    @property
+    def is_of_images(self) -> bool:
+        return self.record.get("modality") == "images"
+
+    def shards(self, instead: Path | None) -> Shards:
+        folder = instead or self.record["data_folder"]
+        if folder is None or not Path(folder).exists():
+            raise InputError("its shards are not here; give a prepared folder with --data.")
+        shards = Shards(folder)
+        if (shards.manifest.modality == "images") != self.is_of_images:
+            raise InputError(f"{folder} holds {shards.manifest.modality}; give another --data.")
+        return shards
 
 
 @dataclass(frozen=True)

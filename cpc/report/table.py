@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from scipy import stats
 
 from cpc.report.study import STOPPED, Run, Study, Variant
-from cpc.runs.results import ROW_NAMES, USUAL, Result, tag
+from cpc.runs.results import OTHER_SCORES, PLAIN_ROWS, ROW_NAMES, Result, tag, usual
 
 
 class Difference(NamedTuple):
@@ -39,6 +39,7 @@ class Row(NamedTuple):
 class Column:
     title: str
     protocol: dict[str, Any]
+    score: str = "accuracy"
 
     def results(self, run: Run) -> dict[int, Result]:
         """By step."""
@@ -48,7 +49,10 @@ class Column:
     def scores(self, variant: Variant) -> dict[int, float]:
         """The final accuracy by seed, in percent."""
         finals = {run.seed: self.results(run).get(run.step) for run in variant.runs}
-        return {seed: 100 * result["accuracy"] for seed, result in finals.items() if result}
+        return {seed: self.percent(result) for seed, result in finals.items() if result}
+
+    def percent(self, result: Result, row: str = "cpc") -> float:
+        return float(100 * result["details"][row][self.score])
 
 
 class Table(NamedTuple):
@@ -56,10 +60,16 @@ class Table(NamedTuple):
     rows: list[Row]
     notes: list[str]
 
+    @property
+    def probes(self) -> dict[int, Column]:
+        """The first column of each protocol, by its number."""
+        return {n: each for n, each in enumerate(self.columns) if each.score == "accuracy"}
+
 
 def build_table(study: Study) -> Table:
     runs = [run for variant in study.variants for run in variant.runs]
-    columns = _columns([result["protocol"] for run in runs for result in run.results])
+    probes = _columns([result["protocol"] for run in runs for result in run.results])
+    columns = [each for column in probes for each in _with_other_scores(column, runs)]
     cells = [_cells([column.scores(each) for each in study.variants]) for column in columns]
     rows = [
         Row(variant.label, [each[number] for each in cells], len(variant.failed))
@@ -69,7 +79,7 @@ def build_table(study: Study) -> Table:
     for run in runs:
         if STOPPED in run.settings:
             notes.append(f"{run.name} is unfinished; its `cpc fit` command continues it.")
-        elif missing := [each.title for each in columns if run.step not in each.results(run)]:
+        elif missing := [each.title for each in probes if run.step not in each.results(run)]:
             notes.append(f"{run.name} has no probe at step {run.step:,} for: {'; '.join(missing)}.")
         if any(result["pretrained_on_these_shards"] is False for result in run.results):
             notes.append(f"{run.name} was pretrained on other shards, which may hold test files.")
@@ -81,9 +91,8 @@ def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
     has_one_corpus = len({each["data_crc32"] for each in distinct}) == 1
     titles = []
     for protocol in distinct:
-        unusual = [
-            f"{key} {protocol[key]}" for key, usual in USUAL.items() if protocol[key] != usual
-        ]
+        defaults = usual(protocol["task"]).items()
+        unusual = [f"{key} {protocol[key]}" for key, value in defaults if protocol[key] != value]
         unusual += [] if has_one_corpus else [f"data {protocol['data_crc32']:08x}"]
         titles.append(", ".join([f"{protocol['task'].capitalize()}s", *unusual]))
     columns = [
@@ -91,6 +100,15 @@ def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
         for title, protocol in zip(titles, distinct, strict=True)
     ]
     return sorted(columns, key=lambda column: column.title)
+
+
+def _with_other_scores(column: Column, runs: list[Run]) -> list[Column]:
+    scores = next(each for run in runs for each in column.results(run).values())["details"]["cpc"]
+    return [column] + [
+        Column(f"{column.title}, {title}", column.protocol, score)
+        for score, title in OTHER_SCORES.items()
+        if score in scores
+    ]
 
 
 def _cells(scores: list[dict[int, float]]) -> list[Cell | None]:
@@ -119,11 +137,11 @@ def _baselines(study: Study, columns: list[Column]) -> list[Row]:
         for number, column in enumerate(columns):
             for result in (each for run in variant.runs for each in column.results(run).values()):
                 owner = networks.setdefault(json.dumps(result["network"]), variant.label)
-                for name, accuracy in result["baselines"].items():
+                for name in result["baselines"]:
                     steps = result["details"][name].get("steps")
                     title = ROW_NAMES[name] + (f", {steps:,} steps" if steps else "")
-                    key = title, "" if name == "mfcc" else owner
-                    found.setdefault(key, {})[number] = 100 * accuracy
+                    key = title, "" if name in PLAIN_ROWS else owner
+                    found.setdefault(key, {})[number] = column.percent(result, name)
     return [
         Row(
             f"{title} of {owner}" if owner and len(networks) > 1 else title,

@@ -87,6 +87,11 @@ class Checkpoint:
         return dict(self.content[KEY])
 
     @property
+    def view(self) -> dict[str, int]:
+        """For images, the `size` and `resize` of the crops that the network was trained on."""
+        return dict(self.content[KEY].get("view", {}))
+
+    @property
     def run(self) -> dict[str, Any] | None:
         """The settings and data of the `cpc fit` that wrote this, if one did."""
         return self.content.get(RUN_KEY)

@@ -9,9 +9,18 @@ from cpc.errors import InputError
 from cpc.runs.files import PROBES, replacing
 
 VERSION = 1
-ROW_NAMES = {"cpc": "CPC", "random": "random weights", "mfcc": "MFCC", "supervised": "supervised"}
-USUAL = {"features": "c", "alignment": "centre", "hidden": None, "seed": 0}
+TASKS = ("phone", "speaker", "label")
+PLAIN_ROWS = {"mfcc": "MFCC", "pixels": "pixels"}  # The baselines that depend on no network.
+ROW_NAMES = {"cpc": "CPC", "random": "random weights", "supervised": "supervised"} | PLAIN_ROWS
+OTHER_SCORES = {"top5_accuracy": "top-5", "neighbour_accuracy": "neighbours"}  # Of images.
 Result = dict[str, Any]
+
+
+def usual(task: str) -> dict[str, Any]:
+    """The protocol's choices that apply to `task`, with their defaults."""
+    if task == "label":
+        return {"features": "z", "hidden": None, "sgd": None, "seed": 0}
+    return {"features": "c", "alignment": "centre", "hidden": None, "seed": 0}
 
 
 def tag(protocol: dict[str, Any], supervised_steps: int | None = None) -> str:

@@ -13,6 +13,7 @@ FREE_TO_CHANGE = {
     "keep_checkpoints",
     "model.cuda_graph",
     "model.evaluate_every",
+    "model.recompute",
     "run_dir",
     "trainer.accelerator",
     "trainer.callbacks",
@@ -79,5 +80,5 @@ def _changed_layout(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         )
     elif count * size != new_count * new_size:
         yield (
-            f"the global batch was {count} processes x {size} windows, now {new_count} x {new_size}"
+            f"the global batch was {count} processes x {size} inputs, now {new_count} x {new_size}"
         )

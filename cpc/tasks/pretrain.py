@@ -37,7 +37,9 @@ class Pretrain(pl.LightningModule):
         loss: The bound to maximise.
         alpha: For i_alpha, the weight on the batch's mean against the baseline. Default 0.5.
         steps: How many positions ahead to predict.
-        skip: How many nearest positions to pass over first.
+        skip: How many nearest positions to pass over first. The default is those that overlap.
+        target_dim: Predict a learned projection of z to this width, and not z itself.
+        temperature: Divides the scores.
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. The default takes all.
         pool_size: Sequences that share negatives. The default is one process's whole batch.
@@ -50,6 +52,8 @@ class Pretrain(pl.LightningModule):
             batch under 8, so that they take a few percent of the time.
         compile: Use torch.compile. The default is yes on a GPU, for a run long enough to gain.
         cuda_graph: Replay the step as a CUDA graph. The default is yes for bundled networks.
+        recompute: Encode a batch in this many pieces, each again on the way back, to save memory.
+            The default is 1, which recomputes nothing, unless the device has too little.
     """
 
     def __init__(
@@ -60,7 +64,9 @@ class Pretrain(pl.LightningModule):
         loss: Loss = "infonce",
         alpha: float | None = None,
         steps: int = 12,
-        skip: int = 0,
+        skip: int | None = None,
+        target_dim: int | None = None,
+        temperature: float = 1.0,
         negatives: Negatives = "batch",
         num_negatives: int | None = None,
         pool_size: int | None = None,
@@ -72,11 +78,18 @@ class Pretrain(pl.LightningModule):
         evaluate_every: int | None = None,
         compile: bool | None = None,
         cuda_graph: bool | None = None,
+        recompute: int | None = None,
     ) -> None:
         super().__init__()
         require_positive(learning_rate=learning_rate, evaluate_every=evaluate_every)
+        require_positive(recompute=recompute)
         if min(weight_decay, warmup_steps) < 0 or not 0 <= decay_share <= 1:
             raise InputError("keep weight_decay and warmup_steps from 0 up, decay_share in 0 to 1.")
+        if skip is not None and 0 <= skip < encoder.overlap:
+            raise InputError(
+                f"with skip={skip} a target shares pixels with its context; use {encoder.overlap} "
+                "or more, or leave it out."
+            )
         self.backbone = Backbone(encoder, context(encoder.dim))
         self.objective = Objective(
             encoder.dim,
@@ -84,7 +97,10 @@ class Pretrain(pl.LightningModule):
             loss=loss,
             alpha=alpha,
             steps=steps,
-            skip=skip,
+            skip=encoder.overlap if skip is None else skip,
+            directions=self.backbone.context.directions,
+            target_dim=target_dim,
+            temperature=temperature,
             negatives=negatives,
             num_negatives=num_negatives,
             pool_size=pool_size,
@@ -92,7 +108,7 @@ class Pretrain(pl.LightningModule):
         )
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.warmup_steps, self.decay_share = warmup_steps, decay_share
-        self._compile, self._cuda_graph = compile, cuda_graph
+        self._compile, self._cuda_graph, self._recompute = compile, cuda_graph, recompute
         self._description = checkpoints.describe(self.backbone)
         self._monitor = Monitor(self.objective.steps, self._evaluate)
         self._evaluate_every = evaluate_every
@@ -180,7 +196,10 @@ class Pretrain(pl.LightningModule):
         self._step = None  # A graph holds GPU memory, and is tied to this run's shapes.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.KEY] = self._description | {"compiled": self._compile}
+        checkpoint[checkpoints.KEY] = self._description | {
+            "view": self.data.decoder.view(),
+            "compiled": self._compile,
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self._compile is None:  # A run keeps the choice of its first start.
@@ -194,6 +213,7 @@ class Pretrain(pl.LightningModule):
             batch.inputs,
             compiled=self._compile,
             graphed=self._cuda_graph,
+            pieces=self._recompute,
         )
         self._compile = plan.compiled
         weights = sum(each.numel() for each in self.parameters())
@@ -203,7 +223,9 @@ class Pretrain(pl.LightningModule):
                 f"{weights:,} weights, loss {self.objective.loss}, {held} training files held out\n"
                 + plan.summary
             )
-        step = TrainingStep(self.backbone, self.objective, compiled=plan.compiled)
+        step = TrainingStep(
+            self.backbone, self.objective, compiled=plan.compiled, pieces=plan.pieces
+        )
         if plan.graphed:
             return GraphedLoss(step, batch.inputs, batch.lengths, self._reseed(batch))
         return step.forward  # Keeping the module would put every weight in checkpoints twice.
@@ -217,6 +239,6 @@ class Pretrain(pl.LightningModule):
         torch.default_generator.manual_seed(own)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(own)
-        shape = ranks.count(), len(batch.inputs), self.backbone.encoder.noise_dim
+        shape = ranks.count(), len(batch.inputs), self.backbone.encoder.noise_dim(batch.inputs)
         generator = self._noise_generator.manual_seed(shared)
         return torch.randn(shape, generator=generator, device=self.device)[ranks.rank()]

@@ -2,24 +2,37 @@
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from cpc.contrast import Objective, Outcome
 from cpc.models import Backbone
 
 
 class TrainingStep(nn.Module):
-    """Inputs to loss, in fixed shapes and with no wait for the GPU."""
+    """Inputs to loss, in fixed shapes and with no wait for the GPU.
 
-    def __init__(self, backbone: Backbone, objective: Objective, *, compiled: bool) -> None:
+    With several `pieces`, the encoder's activations are held for one piece of the batch at a time.
+    """
+
+    def __init__(
+        self, backbone: Backbone, objective: Objective, *, compiled: bool, pieces: int = 1
+    ) -> None:
         super().__init__()
-        self.backbone, self.objective = backbone, objective
+        self.backbone, self.objective, self._pieces = backbone, objective, pieces
         objective.compiled = compiled
         views = type(backbone.encoder).training_views
         self._views = torch.compile(views, dynamic=False) if compiled else views
 
     def forward(self, inputs: Tensor, lengths: Tensor, noise: Tensor) -> Outcome:
         encoder = self.backbone.encoder
-        targets, sources = self._views(encoder, inputs, noise)
+        if self._pieces == 1:
+            targets, sources = self._views(encoder, inputs, noise)
+        else:
+            pieces = zip(inputs.chunk(self._pieces), noise.chunk(self._pieces), strict=True)
+            views = [
+                checkpoint(self._views, encoder, *each, use_reentrant=False) for each in pieces
+            ]
+            targets, sources = map(torch.cat, zip(*views, strict=True))
         c, _ = self.backbone.context(sources)
         outcome: Outcome = self.objective(c, targets, encoder.segment(targets, lengths))
         return outcome

@@ -15,7 +15,8 @@ from cpc.data.held_out import Examples, HeldOut
 from cpc.data.shards import Shards
 from cpc.errors import DivergedError
 from cpc.models import PADDING, AudioEncoder, Backbone
-from cpc.tasks.probe.frames import UNLABELLED, Labelling, Task
+from cpc.tasks.probe.audio import AudioLabelling
+from cpc.tasks.probe.labelling import UNLABELLED, Task
 
 REFERENCE_LATENTS = 4096
 TASKS: tuple[Task, ...] = ("phone", "speaker")
@@ -24,6 +25,7 @@ TASKS: tuple[Task, ...] = ("phone", "speaker")
 class _Encoded(NamedTuple):
     z: Tensor
     c: Tensor
+    targets: Tensor
     segment: Tensor
 
 
@@ -39,7 +41,7 @@ class Yardstick:
         for task in TASKS:
             has_classes = shards and len(shards.manifest.classes.get(task, [])) > 1
             if shards and has_classes and isinstance(encoder, AudioEncoder):
-                labelling, samples = Labelling(shards, task), data.seen.inputs.shape[1]
+                labelling, samples = AudioLabelling(shards, task), data.seen.inputs.shape[1]
                 self._labels[task] = [
                     labelling.of_windows(each.files, each.starts, samples, encoder)
                     for each in (data.seen, data.unseen)
@@ -63,7 +65,7 @@ class Yardstick:
                 "checkpoint is kept; lower --model.learning_rate."
             )
         real = unseen.segment != PADDING
-        figures = self._critic_figures(unseen, seen.z[seen.segment != PADDING])
+        figures = self._critic_figures(unseen, seen.targets[seen.segment != PADDING])
         figures |= {"rankme/c": rankme(unseen.c[real]), "rankme/z": rankme(unseen.z[real])}
         for task, labels in self._labels.items():
             train, dev = (each.to(real.device) for each in labels)
@@ -81,15 +83,16 @@ class Yardstick:
         c = torch.cat([self._backbone.context(each)[0] for each in z.split(4 * batch_size)])
         segment = encoder.segment(z, examples.lengths.to(heads.device))
         device = "cpu" if heads.is_mps else heads.device  # Apple's GPUs have no float64.
-        return _Encoded(z.to(device, heads.dtype), c.to(device, heads.dtype), segment.to(device))
+        features = (each.to(device, heads.dtype) for each in (z, c, self._objective.targets(z)))
+        return _Encoded(*features, segment=segment.to(device))  # type: ignore[misc]
 
     def _critic_figures(self, unseen: _Encoded, latents: Tensor) -> dict[str, float]:
         size, figures, scores = self._data.batch_size, {}, []
-        z, c, segment = (each.unflatten(0, (-1, size)) for each in unseen)
+        c, targets, segment = (each.unflatten(0, (-1, size)) for each in unseen[1:])
         reference = latents[:: -(len(latents) // -REFERENCE_LATENTS)]
         files = self._data.unseen.files.reshape(-1, size)
         for step in self._objective.steps:
-            readout = read_out(self._objective, step, c, z, segment, reference)
+            readout = read_out(self._objective, step, c, targets, segment, reference)
             if not readout.counted.any():
                 continue
             figures[f"held_out/accuracy/step_{step}"] = (

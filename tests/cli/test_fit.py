@@ -55,7 +55,7 @@ def test_same_speaker_modes_get_pools_of_one_speaker(fit_arguments, tmp_path, ne
     cli = FitCLI(fit_arguments(tmp_path, "--model.negatives", negatives)[1:])
     cli.fit()
     batches, speakers = cli.datamodule.batches(), cli.datamodule.shards.index["group"]
-    windows = np.concatenate([batches.windows(number)[0] for number in range(20)])
+    windows = np.concatenate([batches.crops(number)[0] for number in range(20)])
     pools = speakers[windows].reshape(-1, cli.model.objective.pool_size)
     assert (pools == pools[:, :1]).all() == negatives.startswith("same_speaker")
 

@@ -67,6 +67,25 @@ def test_a_grid_predicts_down_its_columns_and_can_skip_rows(dims):
     assert_matches_reference(objective, c, z, torch.zeros(2, 5, 3))
 
 
+@pytest.mark.parametrize("loss", get_args(Loss))
+@settings(max_examples=10)
+@given(
+    shape=st.sampled_from([(3, 3), (3, 5), (4, 3)]),
+    directions=st.sampled_from([1, 2, 4]),
+    target_dim=st.sampled_from([None, 2, 9]),
+    skip=st.integers(0, 1),
+    negatives=st.sampled_from(["batch", "other_sequences", "own_sequence"]),
+)
+def test_each_direction_of_a_grid_equals_the_plain_loop(
+    loss, shape, directions, target_dim, skip, negatives
+):
+    options = {"directions": directions, "target_dim": target_dim, "negatives": negatives}
+    options["temperature"] = 1 + skip
+    objective = reference.random_objective(5, 8, steps=2 - skip, skip=skip, loss=loss, **options)
+    c, z = latents(2, *shape, 8), latents(2, *shape, 5)
+    assert_matches_reference(objective, c, z, torch.zeros(2, *shape))
+
+
 def test_no_prediction_crosses_a_segment_boundary():
     objective = reference.random_objective(3, 3, steps=2)
     segment = torch.tensor([[0, 0, 0, 1, 1, 2], [0, 0, 0, 0, 0, 0]])
@@ -91,10 +110,10 @@ def test_each_step_has_its_own_head_and_its_own_accuracy():
     assert objective(z, z).step_accuracy.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize(("loss", "start"), [("infonce", 0), ("nwj", 1 / math.e), ("i_alpha", 0)])
-def test_training_starts_from_zero_scores_and_no_accuracy(loss, start):
+@pytest.mark.parametrize("loss", get_args(Loss))
+def test_training_starts_from_zero_nats_and_no_accuracy(loss):
     outcome = Objective(4, 4, steps=2, loss=loss)(100 * torch.randn(2, 5, 4), torch.randn(2, 5, 4))
-    assert outcome.loss.item() == pytest.approx(start, abs=1e-6)
+    assert outcome.loss.item() == pytest.approx(0, abs=1e-6)
     assert not outcome.step_accuracy.any()
 
 

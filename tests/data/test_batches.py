@@ -46,7 +46,7 @@ def test_runs_come_from_one_speaker_and_speakers_too_small_are_named(number):
 
 
 def test_too_little_data_for_one_batch_is_refused():
-    with pytest.raises(InputError, match="room for 2 separate windows"):
+    with pytest.raises(InputError, match="room for 2 separate inputs"):
         sampler([10, 10], size=3)
 
 
@@ -68,7 +68,7 @@ def test_no_two_windows_of_a_step_overlap_over_ranks_and_accumulated_batches(sha
         Batches(data, data.items("train"), AudioWindows(8000), seed=0, rank=rank, **layout)
         for rank in range(3)
     ]
-    windows = np.concatenate([each.windows(n) for each in ranks for n in range(4, 8)], axis=1).T
+    windows = np.concatenate([each.crops(n)[:2] for each in ranks for n in range(4, 8)], axis=1).T
     for (item, start), (other, other_start) in combinations(windows, 2):
         assert item != other or abs(start - other_start) >= 8000
 

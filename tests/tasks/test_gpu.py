@@ -126,3 +126,22 @@ def test_a_probe_on_the_gpu_agrees_with_the_cpu(run, shards, tmp_path, monkeypat
     gpu, cpu = (json.loads((tmp_path / name).read_text()) for name in ("gpu", "cpu"))
     assert gpu["accuracy"] == pytest.approx(cpu["accuracy"], abs=0.01)
     assert gpu["baselines"] == pytest.approx(cpu["baselines"], abs=0.01)
+
+
+@pytest.mark.parametrize("path", [["--model.cuda_graph", "true"], ["--model.recompute", 2]])
+def test_images_train_on_the_gpu_as_they_do_eagerly(image_fit, tmp_path, path):
+    options = [*ON_GPU, "--model.encoder.zoom", 0.2, "--model.encoder.trim", 2]
+    assert main(image_fit(tmp_path / "eager", *options, "--model.cuda_graph", "false")) == 0
+    assert main(image_fit(tmp_path / "fast", *options, *path)) == 0
+    eager, fast = ([row["loss"] for row in metrics(tmp_path / each)] for each in ("eager", "fast"))
+    assert fast == pytest.approx(eager, abs=2e-3)
+
+
+@pytest.mark.parametrize("options", [[], ["--sgd", "60"]])
+def test_an_image_probe_on_the_gpu_agrees_with_the_cpu(image_run, image_shards, tmp_path, options):
+    command = ["probe", str(image_run), "--data", str(image_shards), "--task", "label", *options]
+    assert main([*command, "--out", str(tmp_path / "gpu")]) == 0
+    assert main([*command, "--out", str(tmp_path / "cpu"), "--trainer.accelerator", "cpu"]) == 0
+    gpu, cpu = (json.loads((tmp_path / name).read_text())["details"] for name in ("gpu", "cpu"))
+    for score in "accuracy", "neighbour_accuracy":
+        assert gpu["cpc"][score] == pytest.approx(cpu["cpc"][score], abs=0.07)

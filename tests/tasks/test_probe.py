@@ -16,10 +16,9 @@ from cpc.data import phones
 from cpc.data.shards import Shards
 from cpc.data.synthetic import write_corpus
 from cpc.tasks.probe import Protocol, evaluation, store
-from cpc.tasks.probe.classifier import PENALTIES
-from cpc.tasks.probe.frames import Labelling, extract
+from cpc.tasks.probe.audio import AudioLabelling
+from cpc.tasks.probe.labelling import Network
 from cpc.tasks.probe.store import FeatureStore, Labelled
-from cpc.tasks.probe.supervised import labelled_windows
 from tests.data.recordings import prepare, tone, waveforms, write
 
 CPU = torch.device("cpu")
@@ -28,6 +27,15 @@ CPU = torch.device("cpu")
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(evaluation, "MIN_STEPS", 100)
+
+
+def extract(encoder, context, labelling, items):
+    return [each for _, each in labelling.extract(Network(encoder, context, {}), items, CPU)]
+
+
+def fit(bench, pieces):
+    with TemporaryFile() as file:
+        return bench.fit(FeatureStore(file, pieces))
 
 
 class Peak(models.AudioEncoder):
@@ -55,14 +63,17 @@ def clicks(tmp_path):
 @pytest.mark.parametrize("receptive_field", [160, 400, 465, 720])
 def test_labels_meet_the_frames_at_their_time(clicks, receptive_field):
     items, encoder = clicks.items("train"), Peak(receptive_field)
-    ((features, labels),) = extract(encoder, None, Labelling(clicks, "phone"), items, CPU)
+    ((features, labels),) = extract(encoder, None, AudioLabelling(clicks, "phone"), items)
     assert torch.equal(features[:, 0] * 2, labels.float())
-    ((features, labels),) = extract(encoder, None, Labelling(clicks, "phone", "start"), items, CPU)
+    ((features, labels),) = extract(encoder, None, AudioLabelling(clicks, "phone", "start"), items)
     assert torch.equal(features[1:, 0] * 2, labels[:-1].float())
 
 
 def test_supervised_windows_are_aligned_too(clicks):
-    windows = labelled_windows(Labelling(clicks, "phone"), clicks.items("train"), Peak(465), seed=0)
+    network = Network(Peak(465), None, {})
+    windows = AudioLabelling(clicks, "phone").training_batches(
+        network, clicks.items("train"), seed=0
+    )
     audio, targets = next(windows)
     assert (targets >= 0).float().mean() > 0.99
     assert torch.equal(Peak(465)(audio)[..., 0][targets >= 0] * 2, targets[targets >= 0].float())
@@ -72,15 +83,15 @@ def test_extraction_gives_each_file_its_own_features_in_any_order(run, tmp_path)
     for number, samples in enumerate([500, 9000, 3000, 250_000]):
         write(tmp_path / f"audio/{number}/a.wav", np.random.default_rng(0).normal(0, 0.1, samples))
     shards, model = prepare(tmp_path), cpc.load(run)
-    audio, labelling = waveforms(shards), Labelling(shards, "speaker")
+    audio, labelling = waveforms(shards), AudioLabelling(shards, "speaker")
     for items in np.array([0, 1, 2, 3]), np.array([2, 0]):
-        for features, labels in extract(model.encoder, model.context, labelling, items, CPU):
+        for features, labels in extract(model.encoder, model.context, labelling, items):
             alone = model(torch.from_numpy(audio[f"{labels[0]}/a.wav"])[None]).c[0]
             torch.testing.assert_close(features, alone, atol=1e-5, rtol=0)
 
 
 def test_the_store_serves_every_frame_once_in_bounded_pieces(monkeypatch):
-    monkeypatch.setattr(store, "BUFFER_FRAMES", 256)
+    monkeypatch.setattr(store, "BUFFER_ROWS", 256)
     labels = torch.arange(1001)
     pieces = [Labelled(torch.stack([part, -part], dim=1), part) for part in labels.split(77)]
     with TemporaryFile() as file:
@@ -98,8 +109,8 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale):
     features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
     features = torch.cat([features, torch.ones(6000, 1)], dim=1)
     bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
-    probe = bench.fit([Labelled(scale * features, labels)]).cpu()
-    for logits, penalty in zip(probe(scale * features)[0], PENALTIES, strict=True):
+    probe = fit(bench, [Labelled(scale * features, labels)]).cpu()
+    for logits, penalty in zip(probe(scale * features)[0], probe.penalties, strict=True):
         solver = LogisticRegression(C=1 / (penalty * 6000), tol=1e-9, max_iter=5000)
         pipeline = make_pipeline(StandardScaler(), solver).fit(features.double(), labels)
         want = torch.from_numpy(pipeline.predict_proba(features.double()))
@@ -110,7 +121,7 @@ def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
     features = torch.randn(4000, 2)
     data = [Labelled(features, (features.prod(dim=1) > 0).long())]
     linear, hidden = (
-        evaluation.Bench(Shards(shards), Protocol(task="speaker", hidden=units)).fit(data)
+        fit(evaluation.Bench(Shards(shards), Protocol(task="speaker", hidden=units)), data)
         for units in (None, 32)
     )
     assert max(linear.accuracies(data)[0]) < 0.65 and max(hidden.accuracies(data)[0]) > 0.9
@@ -119,22 +130,23 @@ def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
 def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypatch):
     bench, reads = evaluation.Bench(Shards(shards), Protocol(task="phone")), []
     assert sorted(np.concatenate(list(bench.splits.values()))) == list(range(24))
-    honest = bench.probe("mfcc", models.MFCCEncoder(), None)
+    honest, features = bench.probe("mfcc", bench.labelling.plain_network()), bench.features
 
-    def mislabel_test(encoder, context, labelling, items, device):
-        reads.append(next(name for name, split in bench.splits.items() if split is items))
-        for features, labels in extract(encoder, context, labelling, items, device):
-            yield Labelled(features, labels + (reads[-1] == "test"))
+    def mislabel_test(name, network, split):
+        reads.append(split)
+        for piece in features(name, network, split):
+            yield piece._replace(labels=piece.labels + (split == "test"))
 
-    monkeypatch.setattr(evaluation, "extract", mislabel_test)
-    spoilt = bench.probe("mfcc", models.MFCCEncoder(), None)
+    monkeypatch.setattr(bench, "features", mislabel_test)
+    spoilt = bench.probe("mfcc", bench.labelling.plain_network())
     assert reads == ["train", "dev", "test"]
     assert spoilt.pop("accuracy") < honest.pop("accuracy") and spoilt == honest
 
 
 def test_probing_leaves_the_network_unchanged(run, shards, quick):
     model = cpc.load(run)
-    evaluation.Bench(Shards(shards), Protocol(task="speaker")).probe_backbone("cpc", model)
+    bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
+    bench.probe("cpc", Network(model.encoder, model.context, {}))
     assert not model.encoder.training and not model.context.training
     torch.testing.assert_close(model.cpu().state_dict(), cpc.load(run).state_dict(), rtol=0, atol=0)
 

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from cpc import hardware, models
 from cpc.contrast import Objective, scoring
 from cpc.tasks.step import TrainingStep
+from tests.models.test_images import ENCODERS as IMAGE_ENCODERS
 
 ENCODERS = [
     partial(models.WaveformEncoder, channels=[8] * 5),
@@ -60,6 +61,35 @@ def test_a_step_never_reads_a_value_back(encoder, options):
         step(torch.randn(2, 1600), torch.tensor([1600, 700]), torch.randn(2, 6)).loss.backward()
     waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert operators.seen and not [each for each in operators.seen if waits & set(each.tags)]
+
+
+def image_step(encoder, **options):
+    torch.manual_seed(0)
+    encoder = IMAGE_ENCODERS[encoder]()
+    backbone = models.Backbone(encoder, models.RowGRUContext(encoder.dim, width=4, directions=4))
+    objective = Objective(encoder.dim, 16, steps=1, skip=1, directions=4, target_dim=3)
+    torch.nn.init.normal_(objective.heads)
+    images = torch.randint(256, (3, 3, 16, 16), dtype=torch.uint8)
+    inputs = images, torch.ones(3), torch.randn(3, encoder.noise_dim(images))
+    return TrainingStep(backbone, objective, **options), inputs
+
+
+def gradients(step, inputs):
+    return torch.autograd.grad(step(*inputs).loss, list(step.parameters()))
+
+
+@pytest.mark.parametrize("encoder", IMAGE_ENCODERS)
+def test_an_image_step_traces_whole_reads_nothing_back_and_may_recompute(encoder, monkeypatch):
+    with Operators() as operators:
+        want = gradients(*image_step(encoder, compiled=False))
+    waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    assert not [each for each in operators.seen if waits & set(each.tags)]
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    torch.compiler.reset()
+    for options in {"compiled": False, "pieces": 2}, {"compiled": True, "pieces": 3}:
+        got = gradients(*image_step(encoder, **options))
+        torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-3)
+    scoring._prepared.cache_clear()
 
 
 def test_nothing_is_compiled_without_a_c_compiler(monkeypatch):

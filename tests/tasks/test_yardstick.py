@@ -56,7 +56,7 @@ def test_held_out_files_are_fixed_train_files_that_training_never_draws(shards):
         modules[-1].setup("fit")
     data, held = modules[0], modules[0].held_out
     assert torch.equal(held.unseen.inputs, modules[1].held_out.unseen.inputs)
-    drawn = {item for number in range(100) for item in data.batches().windows(number)[0]}
+    drawn = {item for number in range(100) for item in data.batches().crops(number)[0]}
     assert sorted([*drawn, *set(held.unseen.files)]) == list(data.shards.items("train"))
     assert set(held.seen.files) <= drawn
     assert all(

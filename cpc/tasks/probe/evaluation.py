@@ -1,43 +1,37 @@
-"""The probe protocol: fit on train, choose on dev, and only then read test."""
+"""The probe's procedure: fit on train, choose on dev, and only then read test."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import repeat
 from tempfile import TemporaryFile
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from cpc import ranks
 from cpc.data.shards import Integers, Shards
 from cpc.data.splits import hold_out
 from cpc.errors import InputError, require_positive
-from cpc.models import AudioEncoder, Backbone, Context, MFCCEncoder
+from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import VERSION, Result
-from cpc.tasks.probe.classifier import PENALTIES, Probe
-from cpc.tasks.probe.frames import Alignment, Labelling, Task, extract
+from cpc.tasks.probe.audio import AudioLabelling
+from cpc.tasks.probe.classifier import Classifier, Probe
+from cpc.tasks.probe.images import ImageLabelling
+from cpc.tasks.probe.labelling import Labelling, Network
 from cpc.tasks.probe.machine import Machine
-from cpc.tasks.probe.store import BUFFER_FRAMES, FeatureStore, Labelled
-from cpc.tasks.probe.supervised import Supervised, labelled_windows
+from cpc.tasks.probe.neighbours import neighbour_accuracy
+from cpc.tasks.probe.protocol import Protocol
+from cpc.tasks.probe.sgd import BATCH_IMAGES, SGDProbe
+from cpc.tasks.probe.store import FeatureStore, Labelled
+from cpc.tasks.probe.supervised import Supervised
 
 DEV_SHARE = 0.1
-BATCH_FRAMES, MIN_STEPS, MIN_PASSES = 2048, 1500, 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class Protocol:
-    """The choices that change a score. Results compare only where all of them agree."""
-
-    task: Task
-    features: Literal["c", "z"] = "c"
-    alignment: Alignment = "centre"
-    hidden: int | None = None
-    seed: int = 0
+BATCH_ROWS, MIN_STEPS = 2048, 1500
 
 
 class Bench:
@@ -52,43 +46,29 @@ class Bench:
         supervised_steps: int | None = None,
         trust: Sequence[str] = (),
     ) -> None:
-        require_positive(hidden=protocol.hidden, supervised=supervised_steps)
+        require_positive(supervised=supervised_steps)
         self.supervised_steps, self._trust = supervised_steps, trust
         self._baselines: dict[str, dict[str, Any]] = {}  # By network, as they hold for any weights.
-        self.protocol, self.machine = protocol, machine or Machine()
-        self.labelling = Labelling(shards, protocol.task, protocol.alignment)
+        self.protocol, self.machine, choices = protocol, machine or Machine(), protocol.settled()
+        self.labelling: Labelling = (
+            ImageLabelling(shards, protocol.task)
+            if protocol.task == "label"
+            else AudioLabelling(shards, protocol.task, choices["alignment"])
+        )
         self.device = self.machine.trainer().strategy.root_device
-        train, test = self.labelling.items("train"), self.labelling.items("test")
-        speakers = shards.index["group"]
-        is_dev = hold_out(speakers[train], share=DEV_SHARE, seed=protocol.seed)
-        self.splits = {"train": train[~is_dev], "dev": train[is_dev], "test": test}
-        if not len(test) or not is_dev.any():
-            raise InputError(
-                f"{shards.folder} has {len(train)} train and {len(test)} test files with "
-                f"{protocol.task} labels; a probe needs a test file, and two train files of one "
-                "speaker."
-            )
-        if protocol.task == "speaker" and (unseen := set(speakers[test]) - set(speakers[train])):
-            name = shards.manifest.classes["speaker"][min(unseen)]
-            raise InputError(
-                f"{shards.folder} has speaker {name} in test but not in train, so no probe can "
-                "name them; prepare it with lists that share their speakers."
-            )
-
-    @property
-    def description(self) -> dict[str, Any]:
-        return {
-            **asdict(self.protocol),
-            "unit": "frame",
+        self.splits = _splits(self.labelling, protocol.seed)
+        self.description = choices | {
+            "unit": self.labelling.unit,
             "classes": self.labelling.classes,
             "files": {split: len(items) for split, items in self.splits.items()},
-            "data_crc32": self.labelling.shards.manifest.content_crc32,
+            "data_crc32": shards.manifest.content_crc32,
         }
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
-        own = self.probe_backbone("cpc", checkpoint.backbone(trust=self._trust))
+        own = self.probe("cpc", self.network(checkpoint, checkpoint.backbone(trust=self._trust)))
         network = {part: checkpoint.about[part] for part in ("encoder", "context")}
+        network |= {"view": checkpoint.view} if checkpoint.view else {}
         if (key := json.dumps(network)) not in self._baselines:
             self._baselines[key] = self._probe_baselines(checkpoint)
         baselines, run, protocol = self._baselines[key], checkpoint.run, self.description
@@ -107,77 +87,107 @@ class Bench:
             "details": {"cpc": own, **baselines},
         }
 
+    def network(self, checkpoint: Checkpoint, backbone: Backbone) -> Network:
+        context = backbone.context if self.description["features"] == "c" else None
+        return Network(backbone.encoder, context, checkpoint.view)
+
     def _probe_baselines(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        backbone = checkpoint.untrained(trust=self._trust, seed=self.protocol.seed)
-        rows = {"random": self.probe_backbone("random", backbone)}
+        labelling, seed = self.labelling, self.protocol.seed
+        network = self.network(checkpoint, checkpoint.untrained(trust=self._trust, seed=seed))
+        rows, plain = {"random": self.probe("random", network)}, labelling.plain
         earlier = next(iter(self._baselines.values()), None)
-        rows["mfcc"] = earlier["mfcc"] if earlier else self.probe("mfcc", MFCCEncoder(), None)
+        rows[plain] = earlier[plain] if earlier else self.probe(plain, labelling.plain_network())
         if steps := self.supervised_steps:
-            self.train_on_labels(backbone, steps)
-            rows["supervised"] = self.probe_backbone("supervised", backbone) | {"steps": steps}
+            torch.manual_seed(seed)
+            batches = labelling.training_batches(network, self.splits["train"], seed=seed)
+            self.machine.trainer(steps).fit(Supervised(network, labelling.classes), batches)
+            rows["supervised"] = self.probe("supervised", network) | {"steps": steps}
         return rows
 
-    def probe_backbone(self, name: str, backbone: Backbone) -> dict[str, Any]:
-        context = backbone.context if self.protocol.features == "c" else None
-        return self.probe(name, _audio_encoder(backbone), context)
+    def probe(self, name: str, network: Network) -> dict[str, Any]:
+        network.eval().to(self.device)
+        with ExitStack() as files:
 
-    def probe(self, name: str, encoder: AudioEncoder, context: Context | None) -> dict[str, Any]:
-        def features(split: str) -> Iterable[Labelled]:
-            items = self._own(self.splits[split])
-            pieces = extract(encoder, context, self.labelling, items, self.device)
-            label = f"{name}: {split} features"
-            quiet = True if ranks.rank() else None
-            return tqdm(pieces, label, len(items), leave=False, unit="file", disable=quiet)
+            def stored(split: str) -> FeatureStore:
+                file = files.enter_context(TemporaryFile())
+                return FeatureStore(file, self.features(name, network, split))
 
-        for network in filter(None, (encoder, context)):
-            network.eval().to(self.device)
-        probe = self.fit(features("train"))
-        dev, _ = probe.accuracies(features("dev"))
-        best = dev.index(max(dev))
-        test, frames = probe.accuracies(features("test"))
-        return {
-            "accuracy": test[best],
-            "dev_accuracy": dev[best],
-            "penalty": PENALTIES[best],
-            "test_frames": frames,
-        }
+            train = stored("train")
+            probe = self._fit_by_sgd(train, network) if self.protocol.sgd else self.fit(train)
+            dev = probe.accuracies(self.features(name, network, "dev")).top1
+            best, test = dev.index(max(dev)), stored("test")
+            scores = probe.accuracies(test.in_order(BATCH_ROWS))
+            row = {"accuracy": scores.top1[best], "dev_accuracy": dev[best]}
+            if self.labelling.unit == "image":
+                row |= {"top5_accuracy": scores.top5[best]} if self.labelling.classes > 5 else {}
+                row["neighbour_accuracy"] = neighbour_accuracy(
+                    train, test, probe.standardise, self.device
+                )
+        return row | {"penalty": probe.penalties[best], f"test_{self.labelling.unit}s": scores.rows}
 
-    def fit(self, pieces: Iterable[Labelled]) -> Probe:
-        with TemporaryFile() as file:
-            store = FeatureStore(file, pieces)
-            generator = torch.manual_seed(self.protocol.seed)
-            frames = sum(ranks.from_all(store.frames))
-            share = store.frames / frames
-            own = next(store.buffers(generator)).features if share else torch.empty(0)
-            sample = torch.cat(ranks.from_all(own[: round(share * BUFFER_FRAMES)].contiguous()))
-            options = {"hidden": self.protocol.hidden, "emphasis": share * ranks.count()}
-            probe = Probe(sample, self.labelling.classes, **options)  # type: ignore[arg-type]
-            batches: Iterator[Labelled] = store.batches(round(share * BATCH_FRAMES) or 1, generator)
-            if not share:  # A rank with no file still takes each step, with no emphasis.
-                batches = repeat(Labelled(sample[:1], torch.zeros(1, dtype=torch.int64)))
-            self._train(probe, batches, max(MIN_STEPS, MIN_PASSES * frames // BATCH_FRAMES))
+    def features(self, name: str, network: Network, split: str) -> Iterator[Labelled]:
+        """Those of this rank's items. They are dealt by length, so that each has as much to do."""
+        items = self.splits[split]
+        if ranks.count() > 1:
+            lengths = self.labelling.shards.index["length"][items]
+            items = items[np.argsort(lengths, kind="stable")][ranks.rank() :: ranks.count()]
+        label, quiet = f"{name}: {split} features", True if ranks.rank() else None
+        with tqdm(desc=label, total=len(items), leave=False, unit="file", disable=quiet) as bar:
+            for files, piece in self.labelling.extract(network, items, self.device):
+                bar.update(files)
+                yield piece
+
+    def fit(self, store: FeatureStore) -> Classifier:
+        labelling, generator = self.labelling, torch.manual_seed(self.protocol.seed)
+        rows = sum(ranks.from_all(store.rows))
+        share, sample = store.rows / rows, _sample(store, generator)
+        probe = Probe(
+            sample,
+            labelling.classes,
+            labelling.penalties,
+            hidden=self.protocol.hidden,
+            emphasis=share * ranks.count(),
+        )
+        batches: Iterator[Labelled] = store.batches(round(share * BATCH_ROWS) or 1, generator)
+        if not share:  # A rank with no file still takes each step, with no emphasis.
+            batches = repeat(Labelled(sample[:1].clone(), torch.zeros(1, dtype=torch.int64)))
+        del sample
+        steps = max(MIN_STEPS, labelling.passes * rows // BATCH_ROWS)
+        self.machine.trainer(steps).fit(probe, batches)
         return probe.to(self.device)
 
-    def train_on_labels(self, backbone: Backbone, steps: int) -> None:
-        items, seed = self.splits["train"], self.protocol.seed
-        torch.manual_seed(seed)
-        task = Supervised(backbone, self.labelling.classes, features=self.protocol.features)
-        windows = labelled_windows(self.labelling, items, _audio_encoder(backbone), seed=seed)
-        self._train(task, windows, steps)
-
-    def _train(self, task: pl.LightningModule, batches: Iterator[Any], steps: int) -> None:
-        self.machine.trainer(steps).fit(task, batches)
-
-    def _own(self, items: Integers) -> Integers:
-        """This rank's items. They are dealt by length, so that each rank has as much to do."""
-        if ranks.count() == 1:
-            return items
-        by_length = items[np.argsort(self.labelling.shards.index["length"][items], kind="stable")]
-        return by_length[ranks.rank() :: ranks.count()]
+    def _fit_by_sgd(self, store: FeatureStore, network: Network) -> Classifier:
+        labelling, seed = self.labelling, self.protocol.seed
+        assert isinstance(labelling, ImageLabelling) and self.protocol.sgd
+        probe = SGDProbe(_sample(store, torch.manual_seed(seed)), labelling.classes)
+        batches = labelling.fresh_features(
+            network, self.splits["train"], self.device, size=BATCH_IMAGES, seed=seed
+        )
+        self.machine.trainer(self.protocol.sgd).fit(probe, batches)
+        return probe.to(self.device)
 
 
-def _audio_encoder(backbone: Backbone) -> AudioEncoder:
-    if not isinstance(backbone.encoder, AudioEncoder):
-        name = type(backbone.encoder).__name__
-        raise InputError(f"{name} states no frame times; derive it from cpc.models.AudioEncoder.")
-    return backbone.encoder
+def _sample(store: FeatureStore, generator: torch.Generator) -> Tensor:
+    """About a buffer of features, drawn evenly from all ranks."""
+    share = store.rows / sum(ranks.from_all(store.rows))
+    own = next(store.buffers(generator)).features if share else torch.empty(0)
+    return torch.cat(ranks.from_all(own[: round(share * store.buffer_rows)].contiguous()))
+
+
+def _splits(labelling: Labelling, seed: int) -> dict[str, Integers]:
+    shards, task = labelling.shards, labelling.task
+    train, test, groups = labelling.items("train"), labelling.items("test"), shards.index["group"]
+    share = min(DEV_SHARE, labelling.most_dev_files / max(1, len(train)))
+    is_dev = hold_out(groups[train], share=share, seed=seed)
+    if not len(test) or not is_dev.any():
+        kind, group = ("class", "class") if task == "label" else (task, "speaker")
+        raise InputError(
+            f"{shards.folder} has {len(train)} train and {len(test)} test files with {kind} "
+            f"labels; a probe needs a test file, and two train files of one {group}."
+        )
+    if task != "phone" and len(unseen := np.setdiff1d(groups[test], groups[train])):
+        raise InputError(
+            f"{shards.folder} has {task} {shards.manifest.classes[task][unseen[0]]} in test but "
+            f"not in train, so no probe can name it; prepare splits that share their {task}s."
+        )
+    return {"train": train[~is_dev], "dev": train[is_dev], "test": test}

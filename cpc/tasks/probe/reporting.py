@@ -8,7 +8,16 @@ from cpc import ranks
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import RunDirectory, read_record
 from cpc.runs.files import kept_checkpoints
-from cpc.runs.results import ROW_NAMES, USUAL, Result, read_result, result_path, tag, write_result
+from cpc.runs.results import (
+    OTHER_SCORES,
+    ROW_NAMES,
+    Result,
+    read_result,
+    result_path,
+    tag,
+    usual,
+    write_result,
+)
 from cpc.runs.wandb_log import mirrored
 from cpc.tasks.probe.evaluation import Bench
 
@@ -41,13 +50,19 @@ def _is_done(checkpoint: Checkpoint, target: Path | None) -> bool:
 def _report(result: Result, target: Path | None) -> None:
     protocol = result["protocol"]
     kind = f"{protocol['hidden']} hidden units" if protocol["hidden"] else "linear"
+    kind += f", {protocol['sgd']:,} steps of SGD" if protocol.get("sgd") else ""
     print(
-        f"{protocol['task'].capitalize()} accuracy per frame, {protocol['classes']} classes "
-        f"({kind}, on {protocol['features']}, step {result['step']:,})"
+        f"{protocol['task'].capitalize()} accuracy per {protocol['unit']}, {protocol['classes']} "
+        f"classes ({kind}, on {protocol['features']}, step {result['step']:,})"
     )
-    print(f"  {'':<16}{'test':>7}{'dev':>8}")
+    scores = {"accuracy": "test", "dev_accuracy": "dev"} | OTHER_SCORES
+    scores = {
+        key: f"{title:>6}" for key, title in scores.items() if key in result["details"]["cpc"]
+    }
+    print(f"  {'':<15}", *scores.values(), sep="  ")
     for name, row in result["details"].items():
-        print(f"  {ROW_NAMES[name]:<16}{row['accuracy']:>7.1%}{row['dev_accuracy']:>8.1%}")
+        cells = (f"{row[key]:>{len(title)}.1%}" for key, title in scores.items())
+        print(f"  {ROW_NAMES[name]:<15}", *cells, sep="  ")
     if result["pretrained_on_these_shards"] is False:
         print("Pretraining used other shards, which may have held these test files.")
     if target:
@@ -73,11 +88,14 @@ def _wandb_row(result: Result, *, with_table: bool) -> dict[str, object]:
     import wandb
 
     protocol, details = result["protocol"], result["details"]
-    is_usual = USUAL.items() <= protocol.items() and result["pretrained_on_these_shards"]
+    is_usual = usual(protocol["task"]).items() <= protocol.items()
+    is_usual &= bool(result["pretrained_on_these_shards"])
     prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
     row: dict[str, object] = {
         f"{prefix}/{name}": each["accuracy"] for name, each in details.items()
     }
+    for key in OTHER_SCORES.keys() & details["cpc"].keys():
+        row |= {f"{prefix}/{key}/{name}": each[key] for name, each in details.items()}
     if with_table:
         rows = [[ROW_NAMES[name], e["accuracy"], e["dev_accuracy"]] for name, e in details.items()]
         table = wandb.Table(["features", "accuracy", "dev accuracy"], rows)

@@ -1,4 +1,4 @@
-"""Labelled features on disk, so that memory stays the same for one hour or a hundred."""
+"""Labelled features on disk, so that memory stays the same however large the data is."""
 
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
@@ -6,37 +6,39 @@ from typing import BinaryIO, NamedTuple
 import torch
 from torch import Tensor
 
-BLOCK_FRAMES = 32  # Read together, since one read a frame would be too slow.
-BUFFER_FRAMES = 2**16  # Shuffled together.
+BLOCK_ROWS = 32  # Read together, since one read a row would be too slow.
+BUFFER_ROWS, BUFFER_VALUES = 2**16, 2**26  # The most that are shuffled together.
 
 
 class Labelled(NamedTuple):
-    features: Tensor  # [frames, dim]
-    labels: Tensor  # [frames]
+    """A row is a frame or an image."""
+
+    features: Tensor  # [rows, dim]
+    labels: Tensor  # [rows]
 
 
 class FeatureStore:
-    """Rows of float32 in `file`, each a frame's features and then its label."""
+    """Rows of float32 in `file`, each of features and then a label."""
 
     def __init__(self, file: BinaryIO, pieces: Iterable[Labelled]) -> None:
-        self._file, self.frames, self.dim = file, 0, 0
+        self._file, self.rows, self.dim = file, 0, 0
         for features, labels in pieces:
             file.write(torch.cat([features.float(), labels[:, None].float()], dim=1).numpy().data)
-            self.frames += len(labels)
+            self.rows += len(labels)
             self.dim = features.shape[1]
+        self.buffer_rows = min(BUFFER_ROWS, BUFFER_VALUES // max(1, self.dim))
+
+    def in_order(self, size: int) -> Iterator[Labelled]:
+        for first in range(0, self.rows, size):
+            yield _labelled(self._read([first], size))
 
     def buffers(self, generator: torch.Generator) -> Iterator[Labelled]:
-        """Every frame once, in a random order, in large pieces of even size."""
-        blocks = torch.randperm(-(self.frames // -BLOCK_FRAMES), generator=generator)
-        row_bytes = 4 * (self.dim + 1)
-        for chosen in blocks.tensor_split(-(self.frames // -BUFFER_FRAMES)):
-            rows = torch.empty(len(chosen) * BLOCK_FRAMES, self.dim + 1)
-            memory, filled = rows.numpy().data.cast("B"), 0
-            for block in sorted(chosen.tolist()):
-                self._file.seek(block * BLOCK_FRAMES * row_bytes)
-                filled += self._file.readinto(memory[filled : filled + BLOCK_FRAMES * row_bytes])  # type: ignore[attr-defined]
-            rows = rows.index_select(0, torch.randperm(filled // row_bytes, generator=generator))
-            yield Labelled(rows[:, :-1], rows[:, -1].long())
+        """Every row once, in a random order, in large pieces of even size."""
+        blocks = torch.randperm(-(self.rows // -BLOCK_ROWS), generator=generator)
+        for chosen in blocks.tensor_split(-(self.rows // -self.buffer_rows)):
+            rows = self._read(sorted((chosen * BLOCK_ROWS).tolist()), BLOCK_ROWS)
+            rows = rows.index_select(0, torch.randperm(len(rows), generator=generator))
+            yield _labelled(rows)
 
     def batches(self, size: int, generator: torch.Generator) -> Iterator[Labelled]:
         """Shuffled batches of about `size`, without end."""
@@ -44,3 +46,16 @@ class FeatureStore:
             for features, labels in self.buffers(generator):
                 count = max(1, len(labels) // size)
                 yield from map(Labelled, features.tensor_split(count), labels.tensor_split(count))
+
+    def _read(self, firsts: list[int], size: int) -> Tensor:
+        """Up to `size` rows from each of `firsts`."""
+        rows, row_bytes = torch.empty(len(firsts) * size, self.dim + 1), 4 * (self.dim + 1)
+        memory, filled = rows.numpy().data.cast("B"), 0
+        for first in firsts:
+            self._file.seek(first * row_bytes)
+            filled += self._file.readinto(memory[filled : filled + size * row_bytes])  # type: ignore[attr-defined]
+        return rows[: filled // row_bytes]
+
+
+def _labelled(rows: Tensor) -> Labelled:
+    return Labelled(rows[:, :-1], rows[:, -1].long())

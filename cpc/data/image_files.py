@@ -1,0 +1,82 @@
+"""The images under a folder, be they files, or members of tars that may lie within tars."""
+
+import re
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+from cpc.data.folders import find_files
+from cpc.data.images import IMAGE_SUFFIXES
+from cpc.data.tars import MAX_MEMBER_BYTES, StrictHeader
+from cpc.errors import InputError
+
+# These are named and counted like corrupt files, and not passed over in silence.
+SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".heic", ".heif", ".avif", ".jp2", ".jxl")
+PACKED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+_DISTRIBUTED = re.compile(r"^ILSVRC\d+_img_(train|val|test)(_v\d+)?$")
+
+
+class ImageFile(NamedTuple):
+    name: str  # Its path within the source, with each tar as a folder.
+    path: str  # Of the file on disk that holds it, within the source.
+    offset: int = 0
+    size: int | None = None
+
+    def read(self, source: Path) -> bytes:
+        with (source / self.path).open("rb") as file:
+            file.seek(self.offset)
+            content = file.read(MAX_MEMBER_BYTES + 1 if self.size is None else self.size)
+        if len(content) > MAX_MEMBER_BYTES:
+            raise InputError("is over 1 GiB")
+        return content
+
+
+def find_images(source: Path) -> list[ImageFile]:
+    """Sorted by name. A tar is passed over if it has been unpacked beside itself."""
+    if not source.is_dir():
+        raise InputError(f"{source} is not a folder; give the folder that holds the images.")
+    paths = find_files(source, (*SUFFIXES, ".tar", *PACKED))
+    found: dict[str, ImageFile] = {}
+    for path in (each for each in paths if each.lower().endswith(".tar")):
+        with (source / path).open("rb") as file:
+            found |= {each.name: each for each in _members(file, source, path, path, 0)}
+    for path in (each for each in paths if each.lower().endswith(SUFFIXES)):
+        top, slash, rest = path.partition("/")
+        name = _folder(top) + slash + rest
+        found[name] = ImageFile(name, path)
+    if not found:
+        packed = next((each for each in paths if each.lower().endswith(PACKED)), None)
+        advice = f"unpack {packed} first" if packed else "give a folder of JPEG or PNG files"
+        raise InputError(f"{source} holds no images; {advice}.")
+    return sorted(found.values())
+
+
+def _folder(name: str) -> str:
+    return _DISTRIBUTED.sub(r"\1", name)
+
+
+def _members(
+    file: IO[bytes], source: Path, path: str, name: str, offset: int
+) -> Iterator[ImageFile]:
+    """Those of the tar called `name`, which `file` reads from `offset` in `path`."""
+    place = PurePosixPath(name)
+    folder = place.with_name(_folder(place.stem))
+    try:
+        with tarfile.open(fileobj=file, mode="r:", tarinfo=StrictHeader) as archive:
+            for member in archive:
+                parts = PurePosixPath(member.name.lstrip("/")).parts
+                if not member.isfile() or any(part.startswith(".") for part in parts):
+                    continue
+                # `tar cf train.tar train` repeats the tar's own name within it.
+                inner = folder.joinpath(*parts[parts[0] == place.stem :]).as_posix()
+                start = offset + member.offset_data
+                if inner.lower().endswith(SUFFIXES):
+                    yield ImageFile(inner, path, start, member.size)
+                elif inner.lower().endswith(".tar") and (tar := archive.extractfile(member)):
+                    yield from _members(tar, source, path, inner, start)
+    except tarfile.TarError as error:
+        within = "" if name == path else f", at {place.name},"
+        raise InputError(
+            f"{source / path}{within} is cut short, or is no uncompressed tar; copy it again."
+        ) from error

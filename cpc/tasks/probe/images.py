@@ -1,0 +1,111 @@
+"""Frozen features of whole images, paired with their labels."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cpc import ranks
+from cpc.data.batches import Batch, Batches, CentreBatches
+from cpc.data.decoders import ImageCrops
+from cpc.data.loader import Loader
+from cpc.data.manifest import NO_LABEL
+from cpc.data.shards import Integers
+from cpc.errors import InputError
+from cpc.hardware import usable_cores
+from cpc.models import PixelEncoder
+from cpc.models.augmentation import mirror_some
+from cpc.tasks.probe.labelling import Labelling, Network
+from cpc.tasks.probe.store import Labelled
+
+CPU_PIXELS, GPU_PIXELS = 2**16, 2**22  # Of the images that are encoded together.
+SUPERVISED_BATCH = 64
+
+
+@dataclass(frozen=True)
+class ImageLabelling(Labelling):
+    unit, plain, passes, most_dev_files = "image", "pixels", 20, 10_000
+    penalties = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # A small set has more features than images.
+
+    def items(self, split: str) -> Integers:
+        labelled = np.flatnonzero(self.shards.index["group"] != NO_LABEL)
+        return np.intersect1d(self.shards.items(split), labelled)
+
+    def plain_network(self) -> Network:
+        encoder = PixelEncoder()
+        return Network(encoder, None, ImageCrops(encoder.patch, encoder.patch).view())
+
+    def extract(
+        self, network: Network, items: Integers, device: torch.device
+    ) -> Iterator[tuple[int, Labelled]]:
+        decoder = _decoder(network)
+        batches = CentreBatches(self.shards, items, decoder, size=_at_once(network, device))
+        for batch in _loaded(batches, range(len(batches)), device):
+            own = batches.crops(batch.number).items
+            with torch.no_grad():
+                features = network(batch.inputs.to(device, non_blocking=True)).cpu()
+            worst = int(features.isfinite().sum(dim=1).argmin())
+            self.require_finite(features[worst], own[worst])
+            yield len(own), Labelled(features, self._labels(own))
+
+    def training_batches(
+        self, network: Network, items: Integers, *, seed: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        size = min(len(items), SUPERVISED_BATCH)
+        device = next(network.parameters()).device
+        batches = Batches(self.shards, items, _decoder(network), batch_size=size, seed=seed)
+        return self._augmented(batches, device, seed=[seed])
+
+    def fresh_features(
+        self, network: Network, items: Integers, device: torch.device, *, size: int, seed: int
+    ) -> Iterator[Labelled]:
+        """This rank's share of endless random batches of up to `size`, each cropped afresh."""
+        batches = Batches(
+            self.shards,
+            items,
+            _decoder(network),
+            batch_size=max(1, min(len(items), size) // ranks.count()),
+            seed=seed,
+            rank=ranks.rank(),
+            world_size=ranks.count(),
+        )
+        for inputs, labels in self._augmented(batches, device, seed=[seed, ranks.rank()]):
+            with torch.no_grad():
+                features = [network(each) for each in inputs.split(_at_once(network, device))]
+            yield Labelled(torch.cat(features), labels)
+
+    def _augmented(
+        self, batches: Batches, device: torch.device, *, seed: list[int]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Random crops, half of them mirrored."""
+        rng = np.random.default_rng(seed)
+        for batch in _loaded(batches, count(), device):
+            inputs = batch.inputs.to(device, non_blocking=True)
+            noise = torch.from_numpy(rng.random(len(inputs), np.float32)).to(device)
+            yield mirror_some(inputs, noise), self._labels(batches.crops(batch.number).items)
+
+    def _labels(self, items: Integers) -> Tensor:
+        return torch.from_numpy(self.shards.index["group"][items])
+
+
+def _at_once(network: Network, device: torch.device) -> int:
+    """How many images to encode together."""
+    return max(1, (CPU_PIXELS if device.type == "cpu" else GPU_PIXELS) // network.view["size"] ** 2)
+
+
+def _decoder(network: Network) -> ImageCrops:
+    if network.view.keys() != {"size", "resize"}:
+        raise InputError("the checkpoint was not trained on images; give it its own kind of data.")
+    return ImageCrops(**network.view)
+
+
+def _loaded(
+    batches: Batches | CentreBatches, numbers: Iterable[int], device: torch.device
+) -> Iterable[Batch]:
+    if device.type != "cuda":
+        return map(batches.__getitem__, numbers)
+    workers = max(1, min(8, usable_cores() // min(ranks.count(), torch.cuda.device_count()) - 1))
+    return Loader(batches, sampler=numbers, num_workers=workers, pin_memory=True)

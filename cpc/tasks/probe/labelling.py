@@ -1,0 +1,83 @@
+"""What a probe needs of a modality: labelled items, and their features under a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from cpc.data.shards import Integers, Shards
+from cpc.errors import InputError
+from cpc.models import Context, Encoder
+from cpc.tasks.probe.store import Labelled
+
+Task = Literal["phone", "speaker", "label"]
+UNLABELLED = -1
+ADVICE = {"phone": "prepare it with --alignments", "label": "prepare images in class folders"}
+
+
+class Network(nn.Module):
+    """Gives c, or z if there is no `context`: for each frame, or as the mean over a grid."""
+
+    def __init__(self, encoder: Encoder, context: Context | None, view: dict[str, int]) -> None:
+        super().__init__()
+        self.encoder, self.context, self.view = encoder, context, view
+        self.dim = (context or encoder).dim
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features: Tensor = self.encoder(inputs)
+        if self.context is not None:
+            features, _ = self.context(features)
+        return features.mean(dim=(1, 2)) if features.ndim == 4 else features
+
+
+@dataclass(frozen=True)
+class Labelling(ABC):
+    shards: Shards
+    task: Task
+
+    unit: ClassVar[str]  # What has a label.
+    plain: ClassVar[str]  # The name of the baseline that learns no features.
+    penalties: ClassVar[tuple[float, ...]]
+    passes: ClassVar[int]  # The fewest that the solver makes.
+    most_dev_files: ClassVar[float]
+
+    def __post_init__(self) -> None:
+        folder, tasks = self.shards.folder, self.shards.manifest.classes
+        if self.task not in tasks:
+            advice = [ADVICE.get(self.task), tasks and f"use --task {' or '.join(tasks)}"]
+            kind = "class" if self.task == "label" else self.task
+            raise InputError(
+                f"{folder} has no {kind} labels; {', or '.join(map(str, filter(None, advice)))}."
+            )
+        if self.classes < 2:
+            raise InputError(f"{folder} has a single {self.task}; a probe needs two.")
+
+    @property
+    def classes(self) -> int:
+        return len(self.shards.manifest.classes[self.task])
+
+    @abstractmethod
+    def items(self, split: str) -> Integers:
+        """The items of `split` that have labels."""
+
+    @abstractmethod
+    def plain_network(self) -> Network: ...
+
+    @abstractmethod
+    def extract(
+        self, network: Network, items: Integers, device: torch.device
+    ) -> Iterator[tuple[int, Labelled]]:
+        """Frozen features on the CPU, in pieces, each with the number of items that it covers."""
+
+    @abstractmethod
+    def training_batches(
+        self, network: Network, items: Integers, *, seed: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Random inputs of `items` with their labels, without end."""
+
+    def require_finite(self, features: Tensor, item: int) -> None:
+        if not features.sum().isfinite():
+            raise InputError(f"features of {self.shards.name(item)} are not finite; retrain.")

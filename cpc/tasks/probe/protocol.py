@@ -1,0 +1,32 @@
+"""The choices that change a probe's score."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from cpc.errors import InputError, require_positive
+from cpc.runs.results import usual
+from cpc.tasks.probe.audio import Alignment
+from cpc.tasks.probe.labelling import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """Results compare only where all of these agree. None means what is usual for the task."""
+
+    task: Task
+    features: Literal["c", "z"] | None = None
+    alignment: Alignment | None = None
+    hidden: int | None = None
+    sgd: int | None = None
+    seed: int = 0
+
+    def settled(self) -> dict[str, Any]:
+        """The task, and each choice that applies to it."""
+        require_positive(hidden=self.hidden, sgd=self.sgd)
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        defaults = {"task": self.task} | usual(self.task)
+        for name in given.keys() - defaults.keys():
+            raise InputError(f"--{name} does not apply to --task {self.task}; drop it.")
+        if self.sgd and self.hidden:
+            raise InputError("the --sgd probe is linear; drop it, or --hidden.")
+        return defaults | given

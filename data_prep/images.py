@@ -1,0 +1,89 @@
+"""Images: train/ and val/ or test/ with class folders, ImageNet as distributed, or loose files."""
+
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from cpc.data import images
+from cpc.data.folders import work_ahead
+from cpc.data.image_files import ImageFile, find_images
+from cpc.data.image_splits import Layout, lay_out
+from cpc.data.manifest import NO_LABEL, SPLITS
+from cpc.data.shards import Shards
+from cpc.data.writer import Sample, ShardWriter
+from cpc.errors import InputError, require_positive
+
+MOST_NAMED = 20  # In the summary. The manifest names all.
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="the folder of images, or of tars of them; it is only read")
+    add("out", type=Path, help="a new folder for the shards")
+    add("--resize", type=int, metavar="PIXELS", help="scale larger images to this shorter side")
+    labels = parser.add_mutually_exclusive_group().add_argument
+    labels("--labels", type=Path, help="the label file of a flat val/ or test/, or a devkit")
+    labels("--unlabelled", action="store_true", help="do not take folders for classes")
+
+
+def run(options: Namespace) -> None:
+    require_positive(resize=options.resize)
+    writer = ShardWriter(options.out, list(images.MEMBERS.values()))
+    files = {each.name: each for each in find_images(options.source)}
+    layout = lay_out(
+        options.source, list(files), labels=options.labels, unlabelled=options.unlabelled
+    )
+    classes = sorted(set(filter(None, layout.train.values())))
+    bad: dict[str, str] = {}
+    with writer, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # About metadata, and naming no file.
+        writer.write(_samples(options, files, layout, classes, bad))
+        if layout.train.keys() <= bad.keys():
+            name = min(layout.train)
+            raise InputError(f"no image is left to train on: {options.source / name} {bad[name]}.")
+        left_out = layout.unused | dict(sorted(bad.items()))
+        writer.finish("images", {"label": classes} if classes else {}, left_out)
+    _print_summary(Shards(options.out), len(bad))
+
+
+def _samples(
+    options: Namespace,
+    files: dict[str, ImageFile],
+    layout: Layout,
+    classes: list[str],
+    bad: dict[str, str],
+) -> Iterator[Sample]:
+    """Each split in a seeded random order. What cannot be used is noted in `bad`."""
+
+    def member(name: str) -> dict[str, bytes]:
+        return images.as_member(files[name].read(options.source), resize=options.resize)
+
+    numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
+    for split, labels in ("train", layout.train), ("test", layout.test):
+        names = sorted(labels)
+        np.random.default_rng(0).shuffle(names)
+        for name, job in work_ahead(member, names):
+            try:
+                yield Sample(name, split, numbers[labels[name]], 1, job.result())
+            except InputError as error:
+                bad[name] = str(error)
+
+
+def _print_summary(shards: Shards, bad: int) -> None:
+    print(f"Wrote {shards.folder}")
+    for split in SPLITS:
+        groups = shards.index["group"][shards.items(split)]
+        labelled = groups[groups != NO_LABEL]
+        print(
+            f"  {split}: {len(groups):,} images, {len(labelled):,} of them labelled, "
+            f"{len(np.unique(labelled)):,} classes"
+        )
+    print(f"  left out: {bad:,} unusable files")
+    left_out = list(shards.manifest.left_out.items())
+    for name, reason in left_out[:MOST_NAMED]:
+        print(f"    {name} {reason}")
+    if len(left_out) > MOST_NAMED:
+        print(f"    and {len(left_out) - MOST_NAMED:,} more, which manifest.json names")

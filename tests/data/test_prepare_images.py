@@ -1,0 +1,150 @@
+"""`cpc prepare images`. Each image is one grey level, by which the tests know it again."""
+
+import io
+
+import numpy as np
+import pytest
+import scipy.io
+import webdataset
+
+from tests.data.pictures import encoded, labelled_levels, plain, prepare, tar, write
+
+CLASSES = ["n01", "n02", "n03"]
+TRAIN = {level: CLASSES[level % 3] for level in range(6)}
+TEST = {101: "n03", 102: "n01", 103: "n02", 104: "n01"}
+TRAIN_FILES = {f"train/{label}/{level}.JPEG": plain(level) for level, label in TRAIN.items()}
+FLAT = {f"ILSVRC2012_val_{level - 100:08d}.JPEG": plain(level) for level in TEST}
+FLAT_FOLDER = TRAIN_FILES | {f"val/{name}": content for name, content in FLAT.items()}
+CLASS_TARS = {
+    f"{label}.tar": tar({f"{n}.JPEG": plain(n) for n in TRAIN if TRAIN[n] == label})
+    for label in CLASSES
+}
+
+
+def devkit():
+    """Its numbers, like the real one's, do not follow the sorted folders."""
+    rows = [(1, "n02"), (2, "n03"), (3, "n01"), (4, "n99")]
+    table = np.array(rows, dtype=[("ILSVRC2012_ID", object), ("WNID", object)])[:, None]
+    scipy.io.savemat(meta := io.BytesIO(), {"synsets": table})
+    folder = "ILSVRC2012_devkit_t12/data"
+    return {
+        f"{folder}/meta.mat": meta.getvalue(),
+        f"{folder}/ILSVRC2012_validation_ground_truth.txt": b"2\n3\n1\n3\n",
+    }
+
+
+def lines(form, header="", ending="\n", encoding="utf-8"):
+    rows = [
+        form.format(name=name, stem=name[:-5], label=label, number=CLASSES.index(label))
+        for name, label in zip(FLAT, TEST.values(), strict=True)
+    ]
+    return (header + ending.join(rows) + ending).encode(encoding)
+
+
+SOURCES = {
+    "folders": TRAIN_FILES | {f"Test/{c}/{n}.png": plain(n) for n, c in TEST.items()},
+    "distributed": {
+        "ILSVRC2012_img_train.tar": tar(CLASS_TARS),
+        "ILSVRC2012_img_val.tar": tar(FLAT),
+        "ILSVRC2012_img_test_v10102019.tar": tar({"test/a.JPEG": plain(250)}),
+        "ILSVRC2012_devkit_t12.tar.gz": tar(devkit(), "w:gz"),
+    },
+    "class tars": {f"train/{name}": each for name, each in CLASS_TARS.items()}
+    | {f"val/{name}": each for name, each in FLAT.items()}
+    | devkit(),
+    "unpacked beside its tars": FLAT_FOLDER
+    | {"ILSVRC2012_img_train.tar": tar(CLASS_TARS), "ILSVRC2012_img_val.tar": tar(FLAT)}
+    | devkit(),
+    "a tar of the folder": {"train.tar": tar(TRAIN_FILES), "val.tar": tar(FLAT)} | devkit(),
+    "kaggle": FLAT_FOLDER
+    | {"LOC_val_solution.csv": lines("{stem},{label} 1 2 3 4 ", "ImageId,PredictionString\n")},
+    "caffe": FLAT_FOLDER | {"val.txt": lines("{name} {number}")},
+    "synsets": FLAT_FOLDER | {"validation_synset_labels.txt": lines("{label}")},
+    "excel": FLAT_FOLDER | {"val/labels.csv": lines('"{name}";"{label}"', "", "\r\n", "utf-16")},
+}
+
+
+@pytest.mark.parametrize("form", SOURCES)
+def test_each_form_of_a_labelled_set_gives_the_same_labels(form, tmp_path):
+    stray = {"train/.hidden/a.png": plain(251), "train/n01/._0.JPEG": b"", "README.md": b"Hello"}
+    shards = prepare(tmp_path, SOURCES[form] | stray)
+    assert shards.manifest.classes == {"label": CLASSES} and len(shards.index) == 10
+    assert (labelled_levels(shards, "train"), labelled_levels(shards, "test")) == (TRAIN, TEST)
+
+
+def test_a_part_of_the_validation_set_keeps_its_own_lines(tmp_path):
+    files = {name: each for name, each in FLAT_FOLDER.items() if "00000002" not in name}
+    want = {level: label for level, label in TEST.items() if level != 102}
+    assert labelled_levels(prepare(tmp_path, files | devkit()), "test") == want
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({}, "--labels"),
+        ({"val.txt": b"2\n3\n1\n3\n"}, "meta.mat"),
+        ({"val.txt": b"n01\nn02\n"}, "2 labels for 4 images"),
+        ({"val.txt": lines("{name} 1{number}")}, "no class folder"),
+        ({"val.txt": lines("{name} {label}")[:-20]}, "no label for 1 images"),
+        ({"val.txt": lines("{name} {label}") + lines("{name} n01")}, "another label above"),
+        ({"val/n01/a.png": plain(9), "val/n7/a.png": plain(9)}, "move it into one"),
+        ({"ILSVRC2012_devkit_t12.tar.gz": tar(devkit(), "w:gz")[:99]}, "copy it again"),
+        ({"train/n04.tar": CLASS_TARS["n01.tar"][:1024]}, "n04.tar is cut short"),
+    ],
+)
+def test_labels_that_could_be_wrong_are_refused(extra, message, tmp_path, refusal):
+    source = write(tmp_path / "source", FLAT_FOLDER | extra)
+    assert message in refusal("prepare", "images", source, tmp_path / "shards")
+    assert not (tmp_path / "shards").exists()
+
+
+def test_class_folders_alone_are_split_by_class_and_shuffled(tmp_path):
+    files = {f"{'ab'[n // 50]}/take.{n}.png": plain(n) for n in range(100)}
+    shards = prepare(tmp_path, files | {"loose.png": plain(200)})
+    train, test = labelled_levels(shards, "train"), labelled_levels(shards, "test")
+    assert train | test == {n: "ab"[n // 50] for n in range(100)} | {200: None}
+    assert sorted(test.values()) == [*"aaaaabbbbb"]
+    assert 10 < list(train.values())[:45].count("a") < 35
+    samples = list(
+        webdataset.WebDataset(str(shards.folder / "test-000001.tar"), shardshuffle=False)
+    )
+    assert {each["png"] for each in samples} == set(map(plain, test))
+
+
+@pytest.mark.parametrize(("folders", "options"), [("..", []), ("aa", []), ("ab", ["--unlabelled"])])
+def test_unlabelled_images_are_all_for_training(folders, options, tmp_path):
+    files = {f"{folders[n % 2]}/{n}.png": plain(n) for n in range(20)}
+    shards = prepare(tmp_path, files, *options)
+    assert labelled_levels(shards, "train") == dict.fromkeys(range(20))
+    assert not shards.manifest.classes
+
+
+def test_no_other_split_leaks_into_training(tmp_path, capsys):
+    extra = {"val/n01/a.png": plain(200), "other/a.png": plain(201), "unlabeled/a.png": plain(202)}
+    shards = prepare(tmp_path, SOURCES["folders"] | extra)
+    assert labelled_levels(shards, "train") == TRAIN | {202: None}
+    assert labelled_levels(shards, "test") == TEST
+    assert "val/ (1 images) is neither" in capsys.readouterr().out
+
+
+def test_corrupt_files_are_named_and_counted(tmp_path, capsys):
+    noise = encoded(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8), "JPEG")
+    bad = {"cut.jpg": noise[:-500], "empty.png": b"", "page.jpg": b"<html>", "phone.heic": b"1"}
+    shards = prepare(tmp_path, bad | {"good.jpg": noise})
+    assert len(shards.index) == 1 and shards.manifest.left_out.keys() == bad.keys()
+    output = capsys.readouterr().out
+    assert "left out: 4" in output and all(name in output for name in bad)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.jpg": b""}, "no image is left"),
+        ({"train.tar.gz": b""}, "unpack train.tar.gz"),
+        ({"val/a/a.png": plain(0)}, "no train/"),
+    ],
+)
+def test_a_source_with_nothing_to_train_on_is_refused(files, message, tmp_path, refusal):
+    source = write(tmp_path / "source", files)
+    assert message in refusal("prepare", "images", source, tmp_path / "shards")
+    assert not list(tmp_path.glob("shards/*"))

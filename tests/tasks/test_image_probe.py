@@ -1,0 +1,119 @@
+import json
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import top_k_accuracy_score
+from sklearn.neighbors import KNeighborsClassifier
+
+import cpc
+from cpc.cli import main
+from cpc.data import images
+from cpc.data.shards import Shards
+from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.probe import Bench, Protocol, evaluation, neighbours
+from cpc.tasks.probe.sgd import SGDProbe
+from cpc.tasks.probe.store import FeatureStore, Labelled
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(evaluation, "MIN_STEPS", 60)
+
+
+def probed(run, shards, out, *options):
+    command = ["probe", run, "--data", shards, "--task", "label", "--out", out, *options]
+    assert main(list(map(str, command))) == 0
+    return json.loads(out.read_text())
+
+
+@pytest.mark.parametrize("features", ["z", "c"])
+def test_features_are_the_mean_over_the_grid_of_the_central_crop(image_run, image_shards, features):
+    shards, checkpoint = Shards(image_shards), Checkpoint.read(image_run)
+    bench = Bench(shards, Protocol(task="label", features=features))
+    pieces = bench.features("cpc", bench.network(checkpoint, checkpoint.backbone()), "test")
+    got, labels = map(torch.cat, zip(*pieces, strict=True))
+    items = shards.items("test")
+    whole = np.stack([images.decode(images.read(shards, item)) for item in items])
+    grids = cpc.load(image_run)(whole[:, 2:18, 4:20].transpose(0, 3, 1, 2))
+    torch.testing.assert_close(got, getattr(grids, features).mean(dim=(1, 2)))
+    assert [f"class{each}" for each in labels] == [shards.name(n).split("/")[1] for n in items]
+
+
+def test_top_5_is_scikit_learns():
+    features, labels = torch.randn(300, 4), torch.randint(9, (300,))
+    probe = SGDProbe(features, 9).requires_grad_(False)
+    probe.weight.normal_()
+    got = probe.accuracies(map(Labelled, features.split(70), labels.split(70)))
+    want = [top_k_accuracy_score(labels, probe.logits(features)[0].T, k=k) for k in (1, 5)]
+    assert [*got.top1, *got.top5] == pytest.approx(want)
+
+
+@pytest.mark.parametrize("keys", [7, 1000])
+def test_the_neighbour_score_is_scikit_learns_in_any_tiles(keys, monkeypatch):
+    monkeypatch.setattr(neighbours, "KEYS", keys)
+    monkeypatch.setattr(neighbours, "QUERIES", 64)
+    labels = torch.randint(7, (700,))
+    features = 0.6 * torch.randn(7, 10)[labels] + torch.randn(700, 10)
+    train, test = map(Labelled, features.split(500), labels.split(500))
+    with ExitStack() as files:
+        stores = [FeatureStore(files.enter_context(TemporaryFile()), [e]) for e in (train, test)]
+        got = neighbours.neighbour_accuracy(*stores, torch.clone, CPU)
+    oracle = KNeighborsClassifier(20, metric="cosine", weights=lambda far: np.exp(-far / 0.07))
+    assert 0.3 < got == oracle.fit(*train).score(*test) < 0.95
+
+
+@pytest.mark.parametrize("options", [["--supervised", 20], ["--sgd", 30]])
+def test_the_result_has_all_scores_and_baselines(image_run, image_shards, tmp_path, options):
+    result = probed(image_run, image_shards, tmp_path / "r.json", *options)
+    assert result["baselines"].keys() - {"supervised"} == {"random", "pixels"}
+    assert {"features": "z", "unit": "image", "classes": 6}.items() <= result["protocol"].items()
+    assert result["protocol"]["sgd"] == (30 if "--sgd" in options else None)
+    # No line through the pixels finds stripes whose phase is random.
+    assert result["accuracy"] > 0.9 and result["baselines"]["pixels"] < 0.7
+    for row in result["details"].values():
+        assert row["test_images"] == 30 and row["accuracy"] <= row["top5_accuracy"] <= 1
+        assert row["neighbour_accuracy"] > 0.4
+
+
+def test_two_ranks_score_as_one_does(image_run, image_shards, tmp_path, start):
+    (script := tmp_path / "quick.py").write_text(
+        "import sys, cpc.cli, cpc.tasks.probe.evaluation as evaluation\n"
+        "evaluation.MIN_STEPS = 60\n"
+        "sys.exit(cpc.cli.main(sys.argv[1:]))"
+    )
+    command = [
+        "probe",
+        image_run,
+        "--data",
+        image_shards,
+        "--task",
+        "label",
+        "--trainer.devices",
+        2,
+    ]
+    job = start(
+        [*command, "--trainer.accelerator=cpu", "--out", tmp_path / "two"], launcher=[script]
+    )
+    one = probed(image_run, image_shards, tmp_path / "one")["details"]
+    job.ends_with(0)
+    for name, row in json.loads((tmp_path / "two").read_text())["details"].items():
+        assert row["test_images"] == 30
+        assert row["neighbour_accuracy"] == one[name]["neighbour_accuracy"]
+        assert row["accuracy"] == pytest.approx(one[name]["accuracy"], abs=0.07)
+
+
+def test_mixed_up_modalities_and_options_are_refused(run, shards, image_run, image_shards, refusal):
+    def message(run, data, *options):
+        return refusal("probe", run, "--data", data, "--task", *options)
+
+    assert "use --task label" in message(image_run, image_shards, "phone")
+    assert "has no class labels" in message(run, shards, "label")
+    assert "not trained on images" in message(run, image_shards, "label")
+    assert "no encoder of audio" in message(image_run, shards, "speaker")
+    assert "--sgd does not apply" in message(run, shards, "phone", "--sgd")
+    assert "does not apply" in message(image_run, image_shards, "label", "--alignment", "start")
