@@ -3,7 +3,8 @@
 #
 #   sbatch sweep.sbatch SHARDS OUT --config speech-fast
 #
-# Further arguments go to `cpc fit`. Submit it again to finish what is left.
+# Further arguments go to `cpc fit`. Submit it again to finish what is left. For images, put
+# TASKS=label before `sbatch`.
 #SBATCH --job-name=cpc-sweep
 #SBATCH --array=0-8
 #SBATCH --nodes=1
@@ -32,5 +33,6 @@ step() {
 }
 
 step fit --data.path "$shards" --run_dir "$run" --model.loss "$loss" --seed_everything "$seed" "$@"
-step probe "$run" --data "$shards" --task speaker
-step probe "$run" --data "$shards" --task phone
+for task in ${TASKS:-speaker phone}; do
+    step probe "$run" --data "$shards" --task "$task"
+done
