@@ -32,21 +32,27 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     require_positive(resize=options.resize)
     writer = ShardWriter(options.out, list(images.MEMBERS.values()))
-    files = {each.name: each for each in find_images(options.source)}
+    found, others = find_images(options.source)
+    files = {each.name: each for each in found}
     layout = lay_out(
         options.source, list(files), labels=options.labels, unlabelled=options.unlabelled
     )
     classes = sorted(set(filter(None, layout.train.values())))
     bad: dict[str, str] = {}
+    copies: list[str] = []
     with writer, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # About metadata, and naming no file.
-        writer.write(_samples(options, files, layout, classes, bad))
+        writer.write(_noting_copies(_samples(options, files, layout, classes, bad), copies))
         if layout.train.keys() <= bad.keys():
             name = min(layout.train)
             raise InputError(f"no image is left to train on: {options.source / name} {bad[name]}.")
         left_out = layout.unused | dict(sorted(bad.items()))
         writer.finish("images", {"label": classes} if classes else {}, left_out)
     _print_summary(Shards(options.out), len(bad))
+    if others:
+        print(f"  passed over: {len(others):,} files with other suffixes, such as {others[0]}")
+    if copies:
+        print(f"  {len(copies):,} test images are copies of training images, such as {min(copies)}")
 
 
 def _samples(
@@ -72,6 +78,18 @@ def _samples(
                 bad[name] = str(error)
 
 
+def _noting_copies(samples: Iterator[Sample], copies: list[str]) -> Iterator[Sample]:
+    """They stay in the test split, since published sets have some, and must stay whole."""
+    trained_on = set()
+    for sample in samples:
+        fingerprint = hash(tuple(sample.members.values()))
+        if sample.split == "train":
+            trained_on.add(fingerprint)
+        elif fingerprint in trained_on:
+            copies.append(sample.name)
+        yield sample
+
+
 def _print_summary(shards: Shards, bad: int) -> None:
     print(f"Wrote {shards.folder}")
     for split in SPLITS:
@@ -81,6 +99,8 @@ def _print_summary(shards: Shards, bad: int) -> None:
             f"  {split}: {len(groups):,} images, {len(labelled):,} of them labelled, "
             f"{len(np.unique(labelled)):,} classes"
         )
+    classes = shards.manifest.classes.get("label", ["none, as they come from folders"])
+    print(f"  classes: {', '.join(classes[:5])}{', ...' * (len(classes) > 5)}")
     print(f"  left out: {bad:,} unusable files")
     left_out = list(shards.manifest.left_out.items())
     for name, reason in left_out[:MOST_NAMED]:

@@ -3,7 +3,7 @@ model:
   encoder:
     class_path: cpc.models.ConvNetEncoder
     init_args:
-      channels: [32, 128, 512]
+      channels: [32, 128, 1024]
       kernels: [3, 2, 3]
       patch: 16
       stride: 8
@@ -33,5 +33,5 @@ data:
       resize: 32
   batch_size: 64
 trainer:
-  max_steps: 12000
+  max_steps: 10000
   gradient_clip_val: 1.0

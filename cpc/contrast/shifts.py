@@ -16,7 +16,8 @@ def has_past(segment: Tensor, steps: range, direction: Direction = DIRECTIONS[0]
     length, farthest = segment.shape[1], steps[0]
     if farthest >= length:
         raise InputError(
-            f"cannot predict {farthest} ahead in {length} positions; lower steps or crop larger."
+            f"cannot predict {farthest} ahead in {length} positions; lower steps or skip, or get "
+            "more positions from a larger crop or from smaller patches."
         )
     padded = torch.cat([torch.full_like(segment[:, :farthest], PADDING), segment], dim=1)
     past = torch.stack([padded[:, farthest - step :][:, :length] for step in steps], dim=-1)

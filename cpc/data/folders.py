@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from cpc.hardware import usable_cores
 
+HIDDEN = (".", "@eaDir")  # The second holds a Synology server's thumbnails.
 File = TypeVar("File")
 Done = TypeVar("Done")
 
@@ -27,7 +28,7 @@ def find_files(source: Path, suffixes: tuple[str, ...]) -> list[str]:
             subfolders.clear()  # A link back into the tree must not put a file in twice.
             continue
         visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(HIDDEN))
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(source).parts)
         names += [
             prefix + name for name in files if name.lower().endswith(suffixes) and name[0] != "."

@@ -12,9 +12,9 @@ from cpc.data.tars import MAX_MEMBER_BYTES, StrictHeader
 from cpc.errors import InputError
 
 # These are named and counted like corrupt files, and not passed over in silence.
-SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".heic", ".heif", ".avif", ".jp2", ".jxl")
+SUFFIXES = (*IMAGE_SUFFIXES, ".jpe", ".jfif", ".heic", ".heif", ".avif", ".jp2", ".jxl")
 PACKED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-_DISTRIBUTED = re.compile(r"^ILSVRC\d+_img_(train|val|test)(_v\d+)?$")
+_DISTRIBUTED = re.compile(r"ILSVRC\d+_img_(train|val|test)(_v\d+)?/")
 
 
 class ImageFile(NamedTuple):
@@ -24,7 +24,9 @@ class ImageFile(NamedTuple):
     size: int | None = None
 
     def read(self, source: Path) -> bytes:
-        with (source / self.path).open("rb") as file:
+        if not (path := source / self.path).exists():
+            raise InputError("is a link to nothing")
+        with path.open("rb") as file:
             file.seek(self.offset)
             content = file.read(MAX_MEMBER_BYTES + 1 if self.size is None else self.size)
         if len(content) > MAX_MEMBER_BYTES:
@@ -32,28 +34,31 @@ class ImageFile(NamedTuple):
         return content
 
 
-def find_images(source: Path) -> list[ImageFile]:
-    """Sorted by name. A tar is passed over if it has been unpacked beside itself."""
+def find_images(source: Path) -> tuple[list[ImageFile], list[str]]:
+    """The images, sorted by name, and the other files. An unpacked copy replaces a tar's member."""
     if not source.is_dir():
-        raise InputError(f"{source} is not a folder; give the folder that holds the images.")
-    paths = find_files(source, (*SUFFIXES, ".tar", *PACKED))
+        raise InputError(
+            f"{source} is not a folder; give the folder that holds the images or tars."
+        )
+    paths = find_files(source, ("",))
     found: dict[str, ImageFile] = {}
     for path in (each for each in paths if each.lower().endswith(".tar")):
         with (source / path).open("rb") as file:
             found |= {each.name: each for each in _members(file, source, path, path, 0)}
     for path in (each for each in paths if each.lower().endswith(SUFFIXES)):
-        top, slash, rest = path.partition("/")
-        name = _folder(top) + slash + rest
+        name = _plain(path)
         found[name] = ImageFile(name, path)
     if not found:
         packed = next((each for each in paths if each.lower().endswith(PACKED)), None)
         advice = f"unpack {packed} first" if packed else "give a folder of JPEG or PNG files"
         raise InputError(f"{source} holds no images; {advice}.")
-    return sorted(found.values())
+    others = [each for each in paths if not each.lower().endswith((*SUFFIXES, ".tar"))]
+    return sorted(found.values()), others
 
 
-def _folder(name: str) -> str:
-    return _DISTRIBUTED.sub(r"\1", name)
+def _plain(path: str) -> str:
+    """Call ILSVRC2012_img_train just train, so that it and an unpacked train/ are one folder."""
+    return _DISTRIBUTED.sub(r"\1/", path)
 
 
 def _members(
@@ -61,7 +66,6 @@ def _members(
 ) -> Iterator[ImageFile]:
     """Those of the tar called `name`, which `file` reads from `offset` in `path`."""
     place = PurePosixPath(name)
-    folder = place.with_name(_folder(place.stem))
     try:
         with tarfile.open(fileobj=file, mode="r:", tarinfo=StrictHeader) as archive:
             for member in archive:
@@ -69,7 +73,7 @@ def _members(
                 if not member.isfile() or any(part.startswith(".") for part in parts):
                     continue
                 # `tar cf train.tar train` repeats the tar's own name within it.
-                inner = folder.joinpath(*parts[parts[0] == place.stem :]).as_posix()
+                inner = _plain("/".join([name[:-4], *parts[parts[0] == place.stem :]]))
                 start = offset + member.offset_data
                 if inner.lower().endswith(SUFFIXES):
                     yield ImageFile(inner, path, start, member.size)

@@ -3,7 +3,9 @@
 import io
 import re
 import tarfile
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 import scipy.io
@@ -12,18 +14,17 @@ from cpc.data.lists import read_lines
 from cpc.errors import InputError
 
 GROUND_TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
-_FIELD = r"[^\s,;\"]+"
 
 
-def find_label_file(source: Path, folder: str) -> Path:
-    """The devkit, or else the one likely text file in `source` or its `folder` of test images."""
-    places = [*source.iterdir(), *((source / folder).glob("*"))]
-    places = sorted(each for each in places if not each.name.startswith("."))
+def find_label_file(folders: Sequence[Path], split: str) -> Path:
+    """The devkit, or else the one likely text file in `folders`, the last of which is `split`."""
+    places = sorted({each for folder in folders for each in folder.glob("[!.]*")})
     devkits = [each for each in places if "devkit_t12" in each.name or each.name == GROUND_TRUTH]
-    likely = re.compile(rf".*({re.escape(folder[:3])}|^labels).*\.(txt|csv|tsv)", re.IGNORECASE)
+    word = "val" if "val" in split.lower() else "test"
+    likely = re.compile(rf".*({word}|^labels).*\.(txt|csv|tsv)", re.IGNORECASE)
     if len(found := devkits[:1] or [each for each in places if likely.fullmatch(each.name)]) != 1:
         raise InputError(
-            f"the images in {source / folder} are in no class folder of the training images; "
+            f"the images in {folders[-1]} are in no class folder of the training images; "
             "name their label file with --labels, or pass --unlabelled."
         )
     return found[0]
@@ -35,11 +36,11 @@ def read_labels(path: Path, names: Sequence[str], classes: Sequence[str]) -> dic
         path = path / "data" / GROUND_TRUTH
     if path.name.endswith((".tar.gz", ".tgz", ".tar")):
         return _in_order(path, names, _devkit_archive(path), classes)
-    rows = [(where, re.findall(_FIELD, line)) for where, line in read_lines(path)]
-    if any(len(fields) > 1 for _, fields in rows):
-        return _by_name(path, names, classes)
-    labels = [fields[0] for _, fields in rows]
-    if not set(labels) <= set(classes) and all(each.isdecimal() for each in labels):
+    lines = {where: _composed(line) for where, line in read_lines(path)}
+    labels = list(lines.values())
+    if not set(labels) <= set(map(_composed, classes)):
+        if not all(each.isdecimal() for each in labels):
+            return _by_name(path, lines, names, classes)
         if not (meta := path.with_name(META)).is_file():
             raise InputError(
                 f"{path} holds bare numbers, and ImageNet's do not follow the order of its "
@@ -69,41 +70,63 @@ def _in_order(
     return _known(path, found, classes)
 
 
-def _by_name(path: Path, names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
+def _by_name(
+    path: Path, lines: dict[str, str], names: Sequence[str], classes: Sequence[str]
+) -> dict[str, str]:
     """Lines of a file's name, with or without its suffix, then its class, then anything."""
     files: dict[str, list[str]] = {}
     for name in names:
-        for key in PurePosixPath(name).name, PurePosixPath(name).stem:
+        file = PurePosixPath(_composed(name))
+        for key in file.name, file.stem:
             files.setdefault(key, []).append(name)
     found: dict[str, str] = {}
-    known = set(classes)
-    for where, line in read_lines(path):
-        fields = re.split(r"[\t,;]" if re.search(r"[\t,;]", line) else r"\s+", line)
-        entry, label, *_ = [each.strip(' "') for each in fields] + [""]
-        label = label if label in known else label.partition(" ")[0]  # Kaggle's adds boxes.
-        if len(matches := files.get(entry.replace("\\", "/").rpartition("/")[2], [])) > 1:
+    known = set(map(_composed, classes))
+    for where, line in lines.items():
+        # The longest, as a column of row numbers may also match files called 1.jpg and so on.
+        readings = [each for each in _readings(line) if each[0] in files]
+        if not readings:
+            continue
+        entry, label = max(readings, key=lambda reading: len(reading[0]))
+        label = label if label in known else re.sub(r"\s+\d.*", "", label)  # Kaggle's adds boxes.
+        if len(matches := files[entry]) > 1:
             raise InputError(f"{where}: {entry} could be {' or '.join(matches[:2])}; rename one.")
-        if matches and found.setdefault(matches[0], label) != label:
+        if found.setdefault(matches[0], label) != label:
             raise InputError(f"{where}: {entry} has another label above; keep one of the lines.")
     if missing := [name for name in names if name not in found]:
         raise InputError(
-            f"{path} has no label for {len(missing):,} images, such as {missing[0]}; add them."
+            f"{path} has no label for {len(missing):,} images, such as {missing[0]}; give a line "
+            "for each, with its name and then its class folder."
         )
-    # Caffe's val.txt numbers the sorted folders. Any other range may mean another order.
+    # Caffe's val.txt numbers ImageNet's sorted synsets. Any other numbering is anyone's guess.
     numbered = {str(number): name for number, name in enumerate(classes)}
-    if not set(found.values()) <= known and set(found.values()) == numbered.keys():
+    are_synsets = all(re.fullmatch(r"n\d+", each) for each in classes)
+    if are_synsets and set(found.values()) == numbered.keys():
         print(f"{path}: labels are taken to number the class folders, sorted, from 0")
         found = {name: numbered[label] for name, label in found.items()}
     return _known(path, found, classes)
 
 
+def _readings(line: str) -> Iterator[tuple[str, str]]:
+    """Each way to take a file's name and a class from `line`. Either may hold spaces."""
+    splits = [(line[: gap.start()], line[gap.end() :]) for gap in re.finditer(r"\s+", line)]
+    fields = [each.strip(' "') for each in re.split(r"[\t,;]", line)]
+    for entry, label in pairwise(fields) if len(fields) > 1 else splits:
+        yield entry.replace("\\", "/").rpartition("/")[2].strip('"'), label.strip('"')
+
+
 def _known(path: Path, found: dict[str, str], classes: Sequence[str]) -> dict[str, str]:
-    if unknown := set(found.values()) - set(classes):
+    folders = {_composed(each): each for each in classes}
+    if unknown := set(found.values()) - folders.keys():
         raise InputError(
             f"{path} has the label {min(unknown)!r}, which is no class folder of the training "
             f"images; give names such as {classes[0]}."
         )
-    return found
+    return {name: folders[label] for name, label in found.items()}
+
+
+def _composed(text: str) -> str:
+    """macOS may store the accents of a name apart from their letters."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _devkit_archive(path: Path) -> list[str]:

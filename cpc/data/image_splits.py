@@ -1,6 +1,8 @@
 """Which split and class each image of a source belongs to, by the folders that it lies in."""
 
-from collections.abc import Sequence
+import re
+import sys
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,45 +25,86 @@ class Layout(NamedTuple):
 
 
 def lay_out(source: Path, names: Sequence[str], *, labels: Path | None, unlabelled: bool) -> Layout:
+    depth = _wrappers(names, 0, keep=(*TRAIN, *TEST))
+    root, inside = source.joinpath(*names[0].split("/")[:depth]), _folders_at(names, depth)
     folders: dict[str, list[str]] = {}
-    for name in names:
-        folders.setdefault(name.partition("/")[0] if "/" in name else "", []).append(name)
-    train, tests = (
-        [folder for role in roles for folder in folders if folder.lower() == role]
-        for roles in (TRAIN, TEST)
-    )
-    if not train and tests:
-        raise InputError(
-            f"{source} has {tests[0]}/ but no train/; put the training images in that, unpacked."
-        )
-    if not train:
-        return _split_afresh(source, _classes(names, 0, unlabelled), labels)
+    for name, folder in inside.items():
+        folders.setdefault(folder or "", []).append(name)
+    train, tests = _find_splits(folders, depth + 1)
+    if train is None:
+        if not unlabelled:
+            _refuse_buried_splits(source, names)
+        return _split_afresh(source, dict.fromkeys(names) if unlabelled else inside, labels)
 
-    layout = Layout(_classes(folders.pop(train[0]), 1, unlabelled), {}, {})
+    found = _classes(folders.pop(train), depth + 1)
+    layout = Layout(dict.fromkeys(found) if unlabelled else found, {}, {})
     for folder in [each for each in folders if each.lower() in UNLABELLED]:
         layout.train.update(dict.fromkeys(folders.pop(folder)))
     classes = sorted(set(filter(None, layout.train.values())))
     if labels and not (classes and tests):
-        raise InputError(f"--labels needs class folders in {source / train[0]}, and val/ or test/.")
+        raise InputError(f"--labels needs class folders in {root / train}, and val/ or test/.")
     if classes and tests:
-        folder, found = _labelled_test(source, {t: folders[t] for t in tests}, classes, labels)
+        candidates = {each: _classes(folders[each], depth + 1, keep=classes) for each in tests}
+        folder, found = _labelled_test(source, root, candidates, classes, labels)
         layout.test.update(found)
         del folders[folder]
     elif classes:
         layout = _split_afresh(source, layout.train, None)
-    for folder, inside in folders.items():
+    for folder, images in folders.items():
         reason = "is neither the train nor the test split" if folder else "lie in no split's folder"
-        layout.unused[f"{folder or '.'}/ ({len(inside):,} images)"] = reason
+        layout.unused[f"{folder or '.'}/ ({len(images):,} images)"] = reason
     return layout
 
 
-def _classes(names: Sequence[str], depth: int, unlabelled: bool) -> Classes:
-    """An image's class is its folder at `depth`, if it lies that deep."""
-    paths = ((name, name.split("/")) for name in names)
-    return {
-        name: None if unlabelled or len(parts) < depth + 2 else parts[depth]
-        for name, parts in paths
-    }
+def _wrappers(names: Sequence[str], depth: int, keep: Collection[str]) -> int:
+    """The depth past any folders that hold all of `names`, and so tell none of them apart."""
+    first, last, kept = min(names).split("/"), max(names).split("/"), set(map(str.lower, keep))
+    while depth < len(first) - 1 and first[depth] == last[depth]:
+        if first[depth].lower() in kept:
+            break
+        depth += 1
+    return depth
+
+
+def _folders_at(names: Sequence[str], depth: int) -> Classes:
+    paths = ((name, name.split("/")[depth:-1]) for name in names)
+    return {name: sys.intern(parts[0]) if parts else None for name, parts in paths}
+
+
+def _classes(names: Sequence[str], depth: int, keep: Collection[str] = ()) -> Classes:
+    return _folders_at(names, _wrappers(names, depth, keep))
+
+
+def _find_splits(folders: dict[str, list[str]], depth: int) -> tuple[str | None, list[str]]:
+    """The train folder, if the folders are splits and not classes, and those that may be test."""
+
+    def named(words: Sequence[str]) -> list[str]:
+        exact = [each for word in words for each in folders if each.lower() == word]
+        loose = [e for word in words for e in folders if word in re.findall("[a-z]+", e.lower())]
+        return exact or loose
+
+    tests = named(TEST)
+    for train in named(TRAIN)[:1]:
+        has_classes = any(_classes(folders[train], depth).values())
+        is_alone = all(each.lower() in (train.lower(), "", *UNLABELLED) for each in folders)
+        has_plain_test = any(each.lower() in TEST for each in tests)
+        is_paired = bool(tests) and (has_classes or len(folders.keys() - {"", *tests}) == 1)
+        # A class may be called train, bullet_train or test_tube.
+        if is_paired or (train.lower() in TRAIN and (has_classes or is_alone or has_plain_test)):
+            return train, tests
+    return None, []
+
+
+def _refuse_buried_splits(source: Path, names: Sequence[str]) -> None:
+    """Splitting afresh would train on the user's own test images."""
+    for folder in sorted({name.rpartition("/")[0] for name in names}):
+        parts = folder.split("/")
+        for depth in (n for n, part in enumerate(parts) if part.lower() in TEST):
+            raise InputError(
+                f"{source.joinpath(*parts[: depth + 1])} looks like a test split, but {source} has "
+                "no train/ of class folders beside it; give the folder that has both, unpacked, or "
+                "pass --unlabelled to train on everything."
+            )
 
 
 def _split_afresh(source: Path, images: Classes, labels: Path | None) -> Layout:
@@ -77,10 +120,9 @@ def _split_afresh(source: Path, images: Classes, labels: Path | None) -> Layout:
 
 
 def _labelled_test(
-    source: Path, tests: dict[str, list[str]], classes: list[str], labels: Path | None
+    source: Path, root: Path, tests: dict[str, Classes], classes: list[str], labels: Path | None
 ) -> tuple[str, Classes]:
-    for folder, names in tests.items():
-        found = _classes(names, 1, False)
+    for folder, found in tests.items():
         strangers = set(found.values()) - set(classes)
         if not labels and not strangers:
             return folder, found
@@ -90,6 +132,6 @@ def _labelled_test(
                 f"{source / name} is in no class folder of the training images; move it into one."
             )
     folder = list(tests)[-1]  # Where both are flat, as in ImageNet, val/ is the one with labels.
-    path = labels or find_label_file(source, folder)
+    path = labels or find_label_file([source, root, root / folder], folder)
     print(f"Labels of {folder}/ are from {path}")
-    return folder, {**read_labels(path, tests[folder], classes)}
+    return folder, {**read_labels(path, list(tests[folder]), classes)}

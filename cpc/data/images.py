@@ -97,4 +97,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
             raise InputError("has floating-point or 32-bit pixels, whose range is unknown")
         image = Image.fromarray((values >> 8).astype(np.uint8))
-    return image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB")
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    # What lies under full transparency is arbitrary, and often the very colour of the drawing.
+    pixels = np.asarray(image.convert("RGBA"))
+    return Image.fromarray(np.where(pixels[..., 3:] == 0, np.uint8(128), pixels[..., :3]))

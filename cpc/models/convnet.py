@@ -24,7 +24,7 @@ class ConvNetEncoder(ImageEncoder):
     def __init__(
         self,
         *,
-        channels: Sequence[int] = (32, 128, 512),
+        channels: Sequence[int] = (32, 128, 1024),
         kernels: Sequence[int] = (3, 2, 3),
         **options: Any,
     ) -> None:

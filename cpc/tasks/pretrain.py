@@ -9,6 +9,7 @@ import torch
 from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from tqdm import tqdm
@@ -91,6 +92,8 @@ class Pretrain(pl.LightningModule):
                 "or more, or leave it out."
             )
         self.backbone = Backbone(encoder, context(encoder.dim))
+        if any(isinstance(each, _BatchNorm) for each in self.backbone.modules()):
+            raise InputError("batch norm shows a context its targets; use LayerNorm or GroupNorm.")
         self.objective = Objective(
             encoder.dim,
             self.backbone.context.dim,

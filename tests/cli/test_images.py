@@ -7,12 +7,19 @@ import shutil
 import pytest
 import torch
 
+from cpc import models
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.report.neighbours import nearest
 from cpc.tasks import plan
 from cpc.tasks.probe import evaluation
 from tests.cli.outputs import metrics, weights
+
+
+class Leaky(models.ConvNetEncoder):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.norm = torch.nn.BatchNorm2d(3)
 
 
 def test_the_recipes_have_their_stated_sizes(image_shards, tmp_path):
@@ -69,6 +76,7 @@ def test_activations_are_recomputed_where_memory_is_short(
         (["--model.negatives", "same_speaker"], "has no speakers"),
         (["--model.context", "cpc.models.GRUContext"], "reads sequences"),
         (["--data.decoder.size", 6], "sides of at least 8"),
+        (["--model.encoder", f"{__name__}.Leaky"], "batch norm"),
         (["--model.encoder.grey", 30], "grey=30"),
     ],
 )

@@ -59,6 +59,12 @@ def test_every_kind_of_file_is_stored_and_read_as_the_picture_that_it_shows(kind
     assert np.median(np.abs(got.astype(int) - want[::step, ::step]).max(axis=2)) <= 4
 
 
+def test_a_black_drawing_on_nothing_stays_visible():
+    pixels = np.zeros((1, 2, 4), np.uint8)
+    pixels[0, 1, 3] = 255
+    assert np.asarray(images.decode(encoded(pixels)))[0, :, 0].tolist() == [128, 0]
+
+
 def test_a_file_that_needs_no_change_is_stored_as_it_is():
     content = FILES["turned"][0]
     assert images.as_member(content, resize=64) == {"jpg": content}

@@ -56,6 +56,11 @@ SOURCES = {
     | {"ILSVRC2012_img_train.tar": tar(CLASS_TARS), "ILSVRC2012_img_val.tar": tar(FLAT)}
     | devkit(),
     "a tar of the folder": {"train.tar": tar(TRAIN_FILES), "val.tar": tar(FLAT)} | devkit(),
+    "wrapped": {f"set/{name}": each for name, each in FLAT_FOLDER.items()}
+    | {"set/val.csv": lines("7,val/{name},{label}", ",file,class\n")},
+    "doubly nested": {f"seg_train/seg_{name}": each for name, each in TRAIN_FILES.items()}
+    | {f"seg_test/seg_test/{c}/{n}.png": plain(n) for n, c in TEST.items()}
+    | {"seg_pred/seg_pred/a.png": plain(250)},
     "kaggle": FLAT_FOLDER
     | {"LOC_val_solution.csv": lines("{stem},{label} 1 2 3 4 ", "ImageId,PredictionString\n")},
     "caffe": FLAT_FOLDER | {"val.txt": lines("{name} {number}")},
@@ -98,6 +103,36 @@ def test_labels_that_could_be_wrong_are_refused(extra, message, tmp_path, refusa
     assert not (tmp_path / "shards").exists()
 
 
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+def test_names_and_classes_may_hold_spaces_and_accents(separator, tmp_path):
+    classes = ["golden", "golden retriever", "cafe\u0301"]
+    files = {f"train/{name}/a.png": plain(n) for n, name in enumerate(classes)}
+    files |= {f"val/my photo {n}.png": plain(n) for n in range(3)}
+    rows = [
+        f"my photo {n}.png{separator}{name}" for n, name in enumerate([*classes[:2], "caf\xe9"])
+    ]
+    shards = prepare(tmp_path, files | {"val.txt": "\n".join(rows).encode("utf-8-sig")})
+    assert labelled_levels(shards, "test") == dict(enumerate(classes))
+
+
+def test_numbers_for_named_classes_are_refused(tmp_path, refusal):
+    files = {f"{name}.png": plain(0) for name in ["train/cat/a", "train/dog/a", "val/c", "val/d"]}
+    source = write(tmp_path / "source", files | {"val.csv": b"file,cat,dog\nc.png,1,0\nd.png,0,1"})
+    assert "no class folder" in refusal("prepare", "images", source, tmp_path / "shards")
+
+
+@pytest.mark.parametrize("classes", [["plane", "train"], ["bullet_train", "cat", "test_tube"]])
+def test_a_class_may_be_named_like_a_split(classes, tmp_path):
+    files = {f"{name}/{n}.png": plain(n) for name in classes for n in range(3)}
+    assert prepare(tmp_path, files).manifest.classes == {"label": classes}
+
+
+def test_copies_and_other_files_are_counted(tmp_path, capsys):
+    prepare(tmp_path, TRAIN_FILES | {"val/n01/copy.png": plain(0), "train/n01/a.CR2": b""})
+    output = capsys.readouterr().out
+    assert "1 test images are copies" in output and "passed over: 1 files" in output
+
+
 def test_class_folders_alone_are_split_by_class_and_shuffled(tmp_path):
     files = {f"{'ab'[n // 50]}/take.{n}.png": plain(n) for n in range(100)}
     shards = prepare(tmp_path, files | {"loose.png": plain(200)})
@@ -130,10 +165,11 @@ def test_no_other_split_leaks_into_training(tmp_path, capsys):
 def test_corrupt_files_are_named_and_counted(tmp_path, capsys):
     noise = encoded(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8), "JPEG")
     bad = {"cut.jpg": noise[:-500], "empty.png": b"", "page.jpg": b"<html>", "phone.heic": b"1"}
-    shards = prepare(tmp_path, bad | {"good.jpg": noise})
+    (write(tmp_path / "source", bad) / "link.jpg").symlink_to("gone")
+    shards, bad = prepare(tmp_path, {"good.jpg": noise}), bad | {"link.jpg": b""}
     assert len(shards.index) == 1 and shards.manifest.left_out.keys() == bad.keys()
     output = capsys.readouterr().out
-    assert "left out: 4" in output and all(name in output for name in bad)
+    assert "left out: 5" in output and all(name in output for name in bad)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +177,8 @@ def test_corrupt_files_are_named_and_counted(tmp_path, capsys):
     [
         ({"a.jpg": b""}, "no image is left"),
         ({"train.tar.gz": b""}, "unpack train.tar.gz"),
-        ({"val/a/a.png": plain(0)}, "no train/"),
+        ({"val/a/a.png": plain(0)}, "looks like a test split"),
+        ({"a/train/1.png": plain(0), "b/test/1.png": plain(1)}, "looks like a test split"),
     ],
 )
 def test_a_source_with_nothing_to_train_on_is_refused(files, message, tmp_path, refusal):
