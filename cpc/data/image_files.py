@@ -35,7 +35,7 @@ class ImageFile(NamedTuple):
 
 
 def find_images(source: Path) -> tuple[list[ImageFile], list[str]]:
-    """The images, sorted by name, and the other files. An unpacked copy replaces a tar's member."""
+    """The images, sorted by name, and any stray files. An unpacked copy replaces a tar's member."""
     if not source.is_dir():
         raise InputError(
             f"{source} is not a folder; give the folder that holds the images or tars."
@@ -52,7 +52,8 @@ def find_images(source: Path) -> tuple[list[ImageFile], list[str]]:
         packed = next((each for each in paths if each.lower().endswith(PACKED)), None)
         advice = f"unpack {packed} first" if packed else "give a folder of JPEG or PNG files"
         raise InputError(f"{source} holds no images; {advice}.")
-    others = [each for each in paths if not each.lower().endswith((*SUFFIXES, ".tar"))]
+    expected = *SUFFIXES, ".tar", ".txt", ".csv", ".tsv", ".md"
+    others = [e for e in paths if not e.lower().endswith(expected) and "devkit" not in e]
     return sorted(found.values()), others
 
 
@@ -70,7 +71,7 @@ def _members(
         with tarfile.open(fileobj=file, mode="r:", tarinfo=StrictHeader) as archive:
             for member in archive:
                 parts = PurePosixPath(member.name.lstrip("/")).parts
-                if not member.isfile() or any(part.startswith(".") for part in parts):
+                if member.isdir() or any(part.startswith(".") for part in parts):
                     continue
                 # `tar cf train.tar train` repeats the tar's own name within it.
                 inner = _plain("/".join([name[:-4], *parts[parts[0] == place.stem :]]))

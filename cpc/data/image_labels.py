@@ -110,7 +110,7 @@ def _readings(line: str) -> Iterator[tuple[str, str]]:
     """Each way to take a file's name and a class from `line`. Either may hold spaces."""
     splits = [(line[: gap.start()], line[gap.end() :]) for gap in re.finditer(r"\s+", line)]
     fields = [each.strip(' "') for each in re.split(r"[\t,;]", line)]
-    for entry, label in pairwise(fields) if len(fields) > 1 else splits:
+    for entry, label in pairwise([*fields, fields[-2]]) if len(fields) > 1 else splits:
         yield entry.replace("\\", "/").rpartition("/")[2].strip('"'), label.strip('"')
 
 

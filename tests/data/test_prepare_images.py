@@ -63,6 +63,7 @@ SOURCES = {
     | {"seg_pred/seg_pred/a.png": plain(250)},
     "kaggle": FLAT_FOLDER
     | {"LOC_val_solution.csv": lines("{stem},{label} 1 2 3 4 ", "ImageId,PredictionString\n")},
+    "class first": FLAT_FOLDER | {"val.tsv": lines("{label}\t{name}")},
     "caffe": FLAT_FOLDER | {"val.txt": lines("{name} {number}")},
     "synsets": FLAT_FOLDER | {"validation_synset_labels.txt": lines("{label}")},
     "excel": FLAT_FOLDER | {"val/labels.csv": lines('"{name}";"{label}"', "", "\r\n", "utf-16")},
