@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cpc.models import Backbone
+    from cpc.tasks.mi.estimate import Estimate
 
 __version__ = "0.1.0"
 
@@ -20,6 +21,17 @@ def load(path: str | PathLike[str], *, trust: Sequence[str] = ()) -> "Backbone":
     from cpc.runs.checkpoint import Checkpoint
 
     return Checkpoint.read(path).backbone(trust=trust)
+
+
+def estimate_mi(x: Any, y: Any, *, seed: int = 0, keep_repeats: bool = False) -> "Estimate":
+    """A lower bound on the mutual information between the paired rows of two arrays, in nats.
+
+    The rows must be independent draws. Repeats that chance cannot explain are taken for copies and
+    dropped, unless `keep_repeats`.
+    """
+    from cpc.tasks.mi.estimate import estimate
+
+    return estimate(x, y, seed=seed, keep_repeats=keep_repeats)
 
 
 def __getattr__(name: str) -> ModuleType:

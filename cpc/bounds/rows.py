@@ -32,6 +32,12 @@ class Rows(NamedTuple):
         log_negatives = self.log_mean_negative + math.log(independent)
         return Rows(self.positive, log_negatives, torch.full_like(self.num_negatives, independent))
 
+    def merged(self) -> "Rows":
+        """All rows [K] as one: the mean positive, and the mean negative."""
+        log_means = self.log_mean_negative
+        count = log_means.new_full((), len(log_means))
+        return Rows(self.positive.mean(), log_means.logsumexp(dim=0), count)
+
 
 def soft_cap(scores: Tensor, cap: float) -> Tensor:
     """Squash scores into (-cap, cap). The result is just another critic, so bounds still hold."""
@@ -43,6 +49,11 @@ def soft_cap(scores: Tensor, cap: float) -> Tensor:
 def infonce_rows(rows: Rows) -> Tensor:
     """Nats per row from picking the positive (Eq. 10); at most log(negatives + 1)."""
     return rows.num_negatives.log1p() + F.logsigmoid(rows.positive - rows.log_negatives)
+
+
+def uba_rows(rows: Rows) -> Tensor:
+    """Nats per row with the negatives' mean for the partition function (Eq. 4). Biased up."""
+    return rows.positive - rows.log_mean_negative
 
 
 def tuba_rows(rows: Rows, log_baseline: Tensor | float) -> Tensor:
@@ -61,15 +72,20 @@ def i_alpha_rows(rows: Rows, log_baseline: Tensor, alpha: float) -> Tensor:
     The paper averages over each left-out negative outside the log. Here that mean is inside,
     which needs only row statistics and, as log is concave, can only lower the bound.
     """
+    count, log_mean = rows.num_negatives, rows.log_mean_negative
+    log_ratio = torch.logaddexp(-count.log(), log_mean - rows.positive + (-1 / count).log1p())
+    return interpolated(rows, log_ratio, log_baseline, alpha)
+
+
+def interpolated(rows: Rows, log_ratio: Tensor, log_baseline: Tensor, alpha: float) -> Tensor:
+    """Eq. 11, given the `log_ratio` of a batch's mean, with the positive, to the positive alone."""
     if not 0 <= alpha <= 1:
         raise InputError(f"alpha={alpha} is outside 0 to 1; choose a value between them.")
     if alpha == 0:
         return tuba_rows(rows, log_baseline)
-    count, log_mean = rows.num_negatives, rows.log_mean_negative
-    log_batch_ratio = torch.logaddexp(-count.log(), log_mean - rows.positive + (-1 / count).log1p())
     if alpha == 1:
-        return -log_batch_ratio
+        return -log_ratio
     log_alpha, log_rest = math.log(alpha), math.log1p(-alpha)
-    joint = -torch.logaddexp(log_alpha + log_batch_ratio, log_rest + log_baseline - rows.positive)
-    marginal = torch.sigmoid(log_mean - log_baseline + log_alpha - log_rest) / alpha
+    joint = -torch.logaddexp(log_alpha + log_ratio, log_rest + log_baseline - rows.positive)
+    marginal = torch.sigmoid(rows.log_mean_negative - log_baseline + log_alpha - log_rest) / alpha
     return 1 + joint - marginal

@@ -16,6 +16,7 @@ COMMANDS = {
     "sweep": "pretrain and probe a grid of losses, settings and seeds",
     "compare": "write one page that compares runs",
     "dashboard": "build the comparison dashboard in W&B",
+    "mi": "estimate mutual information, or reproduce the paper on its bounds",
     "recipes": "list the bundled recipes",
 }
 

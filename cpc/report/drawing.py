@@ -81,8 +81,8 @@ def draw_level(axes: Axes, level: float, text: str, *, is_left: bool = False) ->
     )
 
 
-def as_svg(figure: Figure) -> str:
-    """A data URL, with one legend for all the panels."""
+def add_legend(figure: Figure) -> None:
+    """One for all the panels."""
     lines = {
         label: handle
         for axes in figure.axes
@@ -92,6 +92,11 @@ def as_svg(figure: Figure) -> str:
         across = max(1, min(len(lines), 110 // (8 + max(map(len, lines)))))
         figure.set_figheight(figure.get_figheight() + 0.2 * (len(lines) // across))
         figure.legend(lines.values(), lines, loc="outside upper left", ncols=across)
+
+
+def as_svg(figure: Figure) -> str:
+    """A data URL, with a legend."""
+    add_legend(figure)
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None}, dpi=200)
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -4,8 +4,9 @@ It never prompts, and no failure of W&B's ends a job.
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def loss_name(config: dict[str, Any]) -> str:
 class WandbMirror(Logger):
     """Passes over the first `sent` steps, which a killed run had already sent and now repeats."""
 
-    def __init__(self, run: Any, *, sent: int, uploads: bool) -> None:
+    def __init__(self, run: Any, *, sent: int = 0, uploads: bool = False) -> None:
         super().__init__()
         self.experiment, self.sent, self._uploads = run, sent, uploads
         self._is_working = True
@@ -65,12 +66,31 @@ class WandbMirror(Logger):
             rank_zero_info(f"W&B failed ({error}); going on without it, as metrics.csv has all.")
 
 
+Start = Callable[[Callable[..., Any], Path, bool], WandbMirror]  # Of wandb.init, folder, is online.
+
+
 @contextmanager
 def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[WandbMirror | None]:
     """Open the W&B run of `run`, if it has one, and send it the rows that it lacks."""
     if run["config"]["wandb"] is None:
         yield None
         return
+    with _session(run_dir, run["config"]["wandb"], partial(_resume, run)) as mirror:
+        if mirror:
+            for row in read_metrics(run_dir):  # A kill loses what W&B had not yet written.
+                mirror.log_metrics(row, int(row["step"]))
+        yield mirror
+
+
+def fresh_run(
+    folder: Path, project: str, config: dict[str, Any]
+) -> AbstractContextManager[WandbMirror | None]:
+    """Open a new W&B run, for results that are not a pretraining run's."""
+    return _session(folder, project, lambda init, *_: WandbMirror(init(config=config)))
+
+
+@contextmanager
+def _session(run_dir: Path, project: str, start: Start) -> Iterator[WandbMirror | None]:
     import wandb
 
     folder = run_dir.resolve() / "wandb"
@@ -83,9 +103,7 @@ def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[WandbMirror | None]
     os.environ |= added
     mirror, status = None, 1
     try:
-        if mirror := _start_or_go_without(run_dir, run):
-            for row in read_metrics(run_dir):  # A kill loses what W&B had not yet written.
-                mirror.log_metrics(row, int(row["step"]))
+        mirror = _start_or_go_without(run_dir, project, start)
         yield mirror
         status = 0
     except Stopped as stop:
@@ -102,53 +120,52 @@ def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[WandbMirror | None]
             del os.environ[name]
 
 
-def _start_or_go_without(run_dir: Path, run: dict[str, Any]) -> WandbMirror | None:
+def _start_or_go_without(run_dir: Path, project: str, start: Start) -> WandbMirror | None:
     import wandb
     from wandb.errors import UsageError
+
+    def started(mode: Any) -> WandbMirror:
+        settings = wandb.Settings(
+            init_timeout=START_SECONDS,
+            finish_timeout=FINISH_SECONDS,
+            quiet=True,
+            silent=mode != "online",
+            x_disable_meta=True,  # It would hold the command line, and so any signed URL.
+        )
+        options = {"project": project, "name": run_dir.resolve().name, "dir": run_dir, "mode": mode}
+        return start(partial(wandb.init, **options, settings=settings), run_dir, mode == "online")
 
     try:
         mode = wandb.setup().settings.mode
         if mode == "online":
             try:
                 if wandb.login(prompt=False, verify=False):
-                    return _start(run_dir, run, mode)
+                    return started(mode)
                 rank_zero_info("W&B has no API key")
             except Exception as error:
                 rank_zero_info(f"W&B cannot start online ({error})")
             mode = "offline"
         if mode == "offline":
             rank_zero_info(f"W&B records offline. Later: wandb sync {run_dir}/wandb/offline-run-*")
-        return _start(run_dir, run, mode)
+        return started(mode)
     except UsageError as error:
-        raise InputError(f"--wandb {run['config']['wandb']}: {error}") from error
+        raise InputError(f"--wandb {project}: {error}") from error
     except Exception as error:
         rank_zero_info(f"W&B failed ({error}); going on without it, as metrics.csv has all.")
         return None
 
 
-def _start(run_dir: Path, run: dict[str, Any], mode: Any) -> WandbMirror:
-    import wandb
-
-    config, is_online = run["config"], mode == "online"
-    sent = max(offline_steps(run_dir, run["id"]), default=0)
-    started: Any = wandb.init(
-        project=config["wandb"],
+def _resume(
+    run: dict[str, Any], init: Callable[..., Any], run_dir: Path, is_online: bool
+) -> WandbMirror:
+    config, sent = run["config"], max(offline_steps(run_dir, run["id"]), default=0)
+    started = init(
         id=run["id"],
-        name=run_dir.resolve().name,
-        dir=run_dir,
         config=config | {"loss": loss_name(config)},
         allow_val_change=True,
         group=os.environ.get("WANDB_RUN_GROUP", loss_name(config)),
         tags=[config["model"]["loss"], f"seed {config['seed_everything']}"],
-        mode=mode,
         resume="allow" if is_online else None,
-        settings=wandb.Settings(
-            init_timeout=START_SECONDS,
-            finish_timeout=FINISH_SECONDS,
-            quiet=True,
-            silent=not is_online,
-            x_disable_meta=True,  # It would hold the command line, and so any signed URL.
-        ),
     )
     started.define_metric("*", step_metric=AXIS)
     sent = max(sent, started.summary.get("step", 0) if is_online else 0)

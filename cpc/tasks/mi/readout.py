@@ -1,0 +1,126 @@
+"""A lower bound from a trained separable critic, against very many negatives."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from sklearn.decomposition import PCA
+from sklearn.linear_model import RidgeCV
+from torch import Tensor
+
+from cpc import bounds
+
+GROUPS = 32  # Of pairs, for the jackknife.
+TILE_ROWS = 128
+ALPHAS, OFFSETS, SHARPNESSES = (0.5, 0.1, 0.01), (0.0, 0.25, 0.5, 1.0), (1.0, 0.93)
+
+
+class Embedded(NamedTuple):
+    """The first keys are the positives of the queries. All the others are negatives."""
+
+    queries: Tensor
+    keys: Tensor
+
+
+class Scored(NamedTuple):
+    queries: Tensor
+    positive: Tensor
+    by_group: Tensor  # [rows, GROUPS]: the logsumexp over each group of negatives.
+    log_reference: Tensor  # The log-mean-exp over the keys of other data.
+    keys: int
+
+    def rows(self, *, without: int = GROUPS) -> bounds.Rows:
+        """With the negatives of all groups but one, if it is given."""
+        count = self.keys - 1 - len(range(without, self.keys, GROUPS)) * (without < GROUPS)
+        log_negatives = self.by_group[:, torch.arange(GROUPS) != without].logsumexp(dim=1)
+        return bounds.Rows(self.positive, log_negatives, torch.tensor(float(count)))
+
+
+class Rule(NamedTuple):
+    """How a critic is read. Each rule gives a lower bound, if it was chosen on other data."""
+
+    sharpness: float  # Multiplies the scores.
+    alpha: float | None  # None is InfoNCE.
+    baseline: Callable[[Scored], Tensor]
+    offset: float = 0.0
+
+    def nats(self, rows: bounds.Rows, log_baseline: Tensor) -> Tensor:
+        if self.alpha is None:
+            return bounds.infonce_rows(rows)
+        return bounds.i_alpha_rows(rows, log_baseline + self.offset, self.alpha)
+
+
+def choose_rule(dev: Embedded, reference: Tensor) -> Rule:
+    """Half of the rows fit the baseline, and on the others the surest rule wins."""
+    options, half = [], len(dev.queries) // 2
+    for sharpness in SHARPNESSES:
+        scored = _score(dev, reference, sharpness)
+        baseline = _fit_baseline(scored, half)
+        rows, log_baseline = scored.rows(), baseline(scored)
+        for alpha, offset in (None, 0.0), *product(ALPHAS, OFFSETS):
+            rule = Rule(sharpness, alpha, baseline, offset)
+            nats = rule.nats(rows, log_baseline)[half:]
+            options.append((float(nats.mean() - 2 * nats.std() / len(nats) ** 0.5), rule))
+    return max(options, key=lambda option: option[0])[1]
+
+
+def read_out(rule: Rule, test: Embedded, reference: Tensor) -> tuple[float, float]:
+    """The bound in nats, and its standard error."""
+    scored = _score(test, reference, rule.sharpness)
+    log_baseline, groups = rule.baseline(scored), torch.arange(len(test.queries)) % GROUPS
+    # Rows share their negatives, so the jackknife leaves a group out as rows and as negatives.
+    *partial, whole = (
+        rule.nats(scored.rows(without=group), log_baseline)[groups != group].mean()
+        for group in range(GROUPS + 1)
+    )
+    return whole.item(), torch.stack(partial).std(correction=0).item() * math.sqrt(GROUPS - 1)
+
+
+def _fit_baseline(scored: Scored, rows: int) -> Callable[[Scored], Tensor]:
+    """Predict a context's log partition function, which InfoNCE's training left free.
+
+    Its mean over the reference is noisy, as a few keys dominate it. A quadratic of the query is
+    smooth, and exact for Gaussians. Ridge regression weighs the two.
+    """
+    if not scored.queries.std(dim=0).any():
+        return lambda each: each.log_reference
+    axes = PCA(min(32, rows // 2), svd_solver="covariance_eigh").fit(scored.queries[:rows].double())
+    unit = axes.explained_variance_[0] ** 0.5
+
+    def features(each: Scored) -> np.ndarray:
+        linear = axes.transform(each.queries.double()) / unit
+        first, second = np.triu_indices(linear.shape[1])
+        return np.column_stack([each.log_reference, linear, linear[:, first] * linear[:, second]])
+
+    errors = (scored.rows().log_mean_negative - scored.log_reference).numpy()
+    ridge = RidgeCV(np.logspace(-2, 5, 8)).fit(features(scored)[:rows], errors[:rows])
+    return lambda each: each.log_reference + torch.from_numpy(ridge.predict(features(each)))
+
+
+def _score(pairs: Embedded, reference: Tensor, sharpness: float) -> Scored:
+    queries, keys = sharpness * pairs.queries, pairs.keys
+    return Scored(
+        pairs.queries,
+        (queries * keys[: len(queries)]).sum(dim=1).double(),
+        _log_sums(queries, keys, has_positives=True),
+        _log_sums(queries, reference).logsumexp(dim=1) - math.log(len(reference)),
+        len(keys),
+    )
+
+
+def _log_sums(queries: Tensor, keys: Tensor, *, has_positives: bool = False) -> Tensor:
+    sums = torch.empty(len(queries), GROUPS, dtype=torch.float64)
+    for group in range(GROUPS):
+        own = keys[group::GROUPS].T.contiguous()
+        for first in range(0, len(queries), TILE_ROWS):
+            scores = queries[first : first + TILE_ROWS] @ own
+            if has_positives:  # Row r is key r // GROUPS of group r % GROUPS.
+                scores[group::GROUPS].diagonal(first // GROUPS).fill_(-torch.inf)
+            top = scores.amax(dim=1, keepdim=True)
+            # The floor spares exp its slow path for subnormal results, and can only lower a bound.
+            total = scores.sub_(top).clamp_(min=-80).exp_().sum(dim=1)
+            sums[first : first + TILE_ROWS, group] = total.log() + top[:, 0]
+    return sums

@@ -1,0 +1,140 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import cpc
+from cpc.cli import main
+from cpc.tasks.mi import estimate, readout
+from cpc.tasks.mi.arrays import original_rows
+from cpc.tasks.mi.scaling import rescaled
+from tests.bounds import oracle
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(estimate, "MOST_STEPS", 500)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def gaussians(rng, nats, rows=3000, dim=3):
+    rho, (x, noise) = math.sqrt(-math.expm1(-2 * nats / dim)), rng.normal(size=(2, rows, dim))
+    return x, rho * x + math.sqrt(1 - rho**2) * noise
+
+
+def test_units_mixing_tails_and_constant_columns_do_not_matter(rng):
+    x, y = gaussians(rng, 1.5)
+    awkward = np.column_stack([(x * [1e-3, 1, 1e3]) @ rng.normal(size=(3, 3)) + 50, 0 * x[:, 0]])
+    for found in cpc.estimate_mi(torch.from_numpy(x), y), cpc.estimate_mi(awkward, np.exp(3 * y)):
+        assert 1.25 < found.nats < 1.5 + 3 * found.standard_error < 1.75
+        assert not found.is_limited_by_ceiling
+
+
+def test_dependence_with_no_correlation_is_found(rng):
+    x = rng.normal(size=(3000, 2))
+    assert 0.5 < cpc.estimate_mi(x, x[:, 0] * x[:, 1] > 0).nats < math.log(2) + 0.03
+
+
+def test_copies_of_independent_rows_show_nothing(rng):
+    x, y = (np.tile(each, (8, 1)) for each in gaussians(rng, 0, rows=400, dim=10))
+    found = cpc.estimate_mi(x, y)
+    assert found.nats < 0.05 and found.rows["copies"] == 2800
+    assert cpc.estimate_mi(x, y, keep_repeats=True).nats > 0.5
+
+
+def test_a_constant_has_no_information(rng):
+    assert abs(cpc.estimate_mi(np.ones(400), rng.normal(size=400)).nats) < 0.02
+
+
+def test_too_much_information_is_said_to_meet_the_ceiling(rng):
+    found = cpc.estimate_mi(x := rng.normal(size=(600, 6)), x)
+    assert found.is_limited_by_ceiling and 4 < found.nats <= found.ceiling
+    assert "ceiling limits" in str(found)
+
+
+def test_test_rows_play_no_part_in_any_choice(rng, monkeypatch):
+    x, y = gaussians(rng, 2, rows=800)
+    rules, choose = [], estimate.choose_rule
+    monkeypatch.setattr(estimate, "choose_rule", lambda *a: rules.append(a) or choose(*a))
+    honest = cpc.estimate_mi(x, y)
+    y[np.random.default_rng(0).permutation(800)[:200]] = 9 * rng.normal(size=(200, 3))
+    assert cpc.estimate_mi(x, y).nats < 0 < honest.nats
+    torch.testing.assert_close(*rules, atol=0, rtol=0)
+
+
+def test_repeats_that_chance_explains_are_kept(rng):
+    symbols = rng.integers(100, size=(2, 5000, 1))
+    rounded = rng.normal(size=(2, 5000, 1)).round(1)
+    for x, y in symbols, (symbols[0], symbols[0]), rounded, np.eye(100)[symbols[..., 0]]:
+        assert len(original_rows(x, y)) == 5000
+    pictures = rng.integers(256, size=(500, 30), dtype=np.uint8).repeat(10, axis=0)
+    for y in pictures, symbols[0], rng.normal(size=(5000, 2)):
+        assert original_rows(pictures, y).tolist() == list(range(0, 5000, 10))
+
+
+def test_rescaling_whitens_by_the_training_rows_alone(rng):
+    table = rng.normal(size=(2000, 4)) @ rng.normal(size=(4, 4))
+    table[1000:] *= 2
+    torch.testing.assert_close(
+        rescaled(table, np.arange(1000))[:1000].T.cov(), torch.eye(4), atol=2e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("alpha", [None, 0.1])
+def test_the_tiled_readout_is_the_oracles(alpha):
+    queries, keys = torch.randn(2, 150, 3)
+    rule = readout.Rule(0.9, alpha, lambda scored: scored.log_reference, 0.25)
+    reference = torch.randn(70, 3)
+    nats, _ = readout.read_out(rule, readout.Embedded(queries, keys), reference)
+    scores = (0.9 * queries @ keys.T).tolist()
+    log_q = [oracle.log_mean_exp(row) + 0.25 for row in (0.9 * queries @ reference.T).tolist()]
+    want = oracle.alpha_row(scores, log_q, alpha) if alpha else oracle.infonce(scores)
+    assert nats == pytest.approx(want, abs=1e-5)
+
+
+def test_the_standard_error_is_the_spread_over_fresh_samples(rng):
+    rule, readings = readout.Rule(1.0, None, lambda scored: scored.log_reference), []
+    for _ in range(60):
+        x, y = (torch.from_numpy(each).float() for each in gaussians(rng, 1, rows=128))
+        readings.append(readout.read_out(rule, readout.Embedded(x, y), y))
+    nats, errors = np.transpose(readings)
+    assert errors.mean() == pytest.approx(nats.std(), rel=0.25)
+
+
+def test_the_command_writes_what_the_call_returns(rng, tmp_path, capsys):
+    x, y = gaussians(rng, 1, rows=400)
+    np.save(tmp_path / "x.npy", np.asfortranarray(x.astype(">f8")))
+    np.save(tmp_path / "y.npy", y[..., None])
+    paths = [str(tmp_path / name) for name in ("x.npy", "y.npy", "r.json")]
+    assert main(["mi", "estimate", *paths[:2], "--out", paths[2]]) == 0
+    result, want = json.loads((tmp_path / "r.json").read_text()), cpc.estimate_mi(x, y)
+    for key in "nats", "standard_error", "ceiling":
+        assert result[key] == pytest.approx(getattr(want, key), abs=1e-3)
+    assert f"{result['nats']:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.zeros(399), "has 400 rows and"),
+        (np.where(np.arange(400) == 7, np.nan, 0), "first at index 7"),
+        (np.array(["a"] * 400), "give real numbers"),
+        (np.array([{}] * 400), "no whole .npy"),
+        (np.zeros((400, 20_001), bool), "past 20,000 columns"),
+        (np.zeros(400), "200 rows that are no copies"),
+        (b"1,2,3", "no whole .npy"),
+        (b"", "no whole .npy"),
+    ],
+)
+def test_bad_arrays_are_refused(rng, tmp_path, refusal, y, message):
+    np.save(tmp_path / "x.npy", rng.normal(size=200).repeat(2))
+    (tmp_path / "y.npy").write_bytes(y) if isinstance(y, bytes) else np.save(tmp_path / "y.npy", y)
+    command = ["mi", "estimate", tmp_path / "x.npy", tmp_path / "y.npy"]
+    assert message in refusal(*command)
+    assert "is no estimate" in refusal(*command, "--out", tmp_path / "x.npy")
