@@ -1,8 +1,10 @@
 """Image files as RGB."""
 
 import io
+from contextlib import suppress
 
 import numpy as np
+import simplejpeg
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
@@ -40,18 +42,16 @@ def crop(content: bytes, *, size: int, resize: int, place: tuple[float, float]) 
 
     `place`, across and down from 0 to under 1, says where.
     """
-    image = decode(content, at_least=resize)
-    side = max(1, round(min(image.size) * size / resize))
-    left, top = (
-        int(share * (whole - side + 1)) for share, whole in zip(place, image.size, strict=True)
-    )
-    if image.size != (side, side):
-        image = image.crop((left, top, left + side, top + side))
+    pixels = _pixels(content, at_least=resize)
+    height, width, _ = pixels.shape
+    side = max(1, round(min(height, width) * size / resize))
+    left, top = int(place[0] * (width - side + 1)), int(place[1] * (height - side + 1))
+    square = pixels[top : top + side, left : left + side]
     if side == size:
-        return np.asarray(image)
-    # torch scales bytes three times as fast as Pillow does, with the same filter.
-    square = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
-    scaled = F.interpolate(square, (size, size), mode="bilinear", antialias=side > size)
+        return square
+    # torch scales channels-last bytes several times as fast as Pillow does, with the same filter.
+    image = torch.from_numpy(square.copy())[None].permute(0, 3, 1, 2)
+    scaled = F.interpolate(image, (size, size), mode="bilinear", antialias=side > size)
     return scaled[0].permute(1, 2, 0).numpy()
 
 
@@ -76,6 +76,18 @@ def as_member(content: bytes, *, resize: int | None) -> dict[str, bytes]:
 def read(shards: Shards, item: int) -> bytes:
     row = shards.index[item]
     return shards.read(item, next(each for each in MEMBERS.values() if row[f"{each}_size"]))
+
+
+def _pixels(content: bytes, *, at_least: int) -> Pixels:
+    """As `decode`. A plain JPEG goes straight to an array, which spares Pillow's two copies."""
+    if b"Exif\0\0" not in content and b"tiff:Orientation" not in content:
+        with suppress(ValueError, KeyError):  # Not a JPEG, or one that Pillow must judge.
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+            if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS:
+                sides = {"min_height": at_least, "min_width": at_least, "min_factor": 2}
+                pixels: Pixels = simplejpeg.decode_jpeg(content, **sides)
+                return pixels
+    return np.asarray(decode(content, at_least=at_least))
 
 
 def _open(content: bytes) -> Image.Image:

@@ -35,6 +35,7 @@ def in_mode(mode, kind, **options):
 
 
 FILES = {
+    "plain": (in_mode("RGB", "JPEG", quality=95), PICTURE),
     "cmyk": (in_mode("CMYK", "JPEG", quality=95), PICTURE),
     "palette": (in_mode("P", "PNG", transparency=b"\xff\xff\xff\xfe"), PICTURE),
     "rgba": (in_mode("RGBA", "PNG"), PICTURE),
@@ -57,6 +58,24 @@ def test_every_kind_of_file_is_stored_and_read_as_the_picture_that_it_shows(kind
     got, step = np.asarray(images.decode(stored)), 4 if resize else 1
     assert got.shape == (64 // step, 96 // step, 3)
     assert np.median(np.abs(got.astype(int) - want[::step, ::step]).max(axis=2)) <= 4
+
+
+@pytest.mark.parametrize("size", [64, 16])
+@pytest.mark.parametrize("kind", FILES)
+def test_every_kind_of_file_is_cropped_as_the_picture_that_it_shows(kind, size):
+    (content, want), step = FILES[kind], 64 // size
+    got = images.crop(content, size=size, resize=size, place=(0, 0)).astype(int)
+    assert np.median(np.abs(got - want[::step, :64:step]).max(axis=2)) <= 4
+
+
+def test_a_plain_jpeg_is_cropped_to_pillows_very_pixels_and_refused_if_cut():
+    content = encoded(
+        np.random.default_rng(0).integers(256, size=(30, 30, 3), dtype=np.uint8), "JPEG"
+    )
+    whole = {"size": 30, "resize": 30, "place": (0, 0)}
+    assert np.array_equal(images.crop(content, **whole), images.decode(content))
+    with pytest.raises(InputError, match="cut short"):
+        images.crop(content[:-200], **whole)
 
 
 def test_a_black_drawing_on_nothing_stays_visible():

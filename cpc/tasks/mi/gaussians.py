@@ -27,7 +27,9 @@ def draw(
     x, noise = torch.randn(2, *shape, DIM, generator=generator)
     y = rho * x + (1 - rho**2) ** 0.5 * noise
     if task == "cubic":
-        y = (y @ torch.randn(DIM, DIM, generator=torch.Generator().manual_seed(0)).T) ** 3
+        # Scaled to keep W y near 1: values in the thousands would break the paper's critics.
+        mixing = torch.randn(DIM, DIM, generator=torch.Generator().manual_seed(0)) / math.sqrt(DIM)
+        y = (y @ mixing.T) ** 3
     return Pairs(x, y)
 
 

@@ -31,7 +31,9 @@ def test_the_log_ratio_is_that_of_the_densities():
     pairs = gaussians.draw("gaussian", 0.7, (3,), torch.manual_seed(0))
     normal, (x, y) = torch.distributions.Normal, pairs
     want = normal(0.7 * x[2], 0.51**0.5).log_prob(y[1]) - normal(0, 1).log_prob(y[1])
-    assert gaussians.log_ratio(pairs, 0.7)[1, 2].item() == pytest.approx(want.sum().item(), abs=1e-3)
+    assert gaussians.log_ratio(pairs, 0.7)[1, 2].item() == pytest.approx(
+        want.sum().item(), abs=1e-3
+    )
 
 
 def test_only_the_unsaturated_bound_has_an_unbiased_gradient():
