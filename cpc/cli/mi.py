@@ -82,7 +82,7 @@ def _benchmark_arguments(parser: ArgumentParser) -> None:
 
 def _benchmark(options: Namespace) -> None:
     """The paper's experiments, as tables and figures."""
-    from cpc.report.mi import optimal, staircase
+    from cpc.report.mi import experiments, staircase
     from cpc.tasks.mi.staircase import choose_climbs
 
     seed, quick = options.seed, options.quick
@@ -90,13 +90,13 @@ def _benchmark(options: Namespace) -> None:
 
     def findings() -> Iterator["Finding"]:
         if "optimal" in options.parts:
-            yield optimal.bias_and_variance(400 if quick else 20_000, seed)
+            yield experiments.bias_and_variance(400 if quick else 20_000, seed)
         if "gradients" in options.parts:
-            yield optimal.gradient_errors(100 if quick else 1000, seed)
+            yield experiments.gradient_errors(100 if quick else 1000, seed)
         if "dependent" in options.parts:
-            yield optimal.dependent_negatives(seed)
+            yield experiments.dependent_negatives(seed)
         if "estimator" in options.parts:
-            yield optimal.estimator(2000 if quick else 500_000, seed)
+            yield experiments.estimator(2000 if quick else 500_000, seed)
         if "staircase" in options.parts:
             yield from staircase.findings(staircase.climb_all(climbs, options.out))
 

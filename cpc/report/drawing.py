@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
 # Okabe and Ito's, which stay apart with any colour vision.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#333333")
@@ -49,6 +50,14 @@ def panels(count: int, *, across: int, height: float = 2.9) -> tuple[Figure, lis
     down = -(count // -across)
     figure = Figure(figsize=(10, height * down + 0.4), layout="constrained")
     return figure, [figure.add_subplot(down, across, number + 1) for number in range(count)]
+
+
+def logarithmic(axes: Axes, direction: str = "y") -> None:
+    """With plain numbers, since matplotlib's own need the mathematics that STYLE turns off."""
+    axes.set(**{f"{direction}scale": "log"})
+    axis = axes.xaxis if direction == "x" else axes.yaxis
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def draw_seeds(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from cpc.contrast.readout import ALPHA
-from cpc.report.drawing import colour, draw_level, draw_seeds, panels
+from cpc.report.drawing import colour, draw_level, draw_seeds, logarithmic, panels
 from cpc.report.study import Run, Study, Variant
 from cpc.report.table import Table
 
@@ -69,16 +69,15 @@ def bounds(variants: Numbered) -> Figure:
 
 
 def accuracy(variants: Numbered) -> Figure:
-    figure, (linear, logarithmic) = panels(2, across=2)
-    for axes, title in (linear, "Held-out accuracy"), (logarithmic, "The same, on a log scale"):
+    figure, (linear, log) = panels(2, across=2)
+    for axes, title in (linear, "Held-out accuracy"), (log, "The same, on a log scale"):
         for number, variant in variants:
             points = _by_step_ahead(variant, "held_out/accuracy")
             draw_seeds(axes, number, variant.label, [(key, x, 100 * y) for key, x, y in points])
         _label_steps_ahead(axes, title, "accuracy, %")
     linear.set_ylim(0, 100)
-    logarithmic.set(ylim=(min(5, max(0.1, logarithmic.dataLim.y0 / 1.3)), 110), yscale="log")
-    logarithmic.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    logarithmic.yaxis.set_minor_formatter(NullFormatter())
+    log.set_ylim(min(5, max(0.1, log.dataLim.y0 / 1.3)), 110)
+    logarithmic(log)
     return figure
 
 

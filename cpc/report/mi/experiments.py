@@ -1,4 +1,4 @@
-"""The experiments in which no critic is trained (Figs. 3 and 4), and the estimator's own."""
+"""The short experiments: Figs. 3 and 4, dependent negatives, and the estimator."""
 
 import time
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 import torch
 from matplotlib.axes import Axes
 
-from cpc.report.drawing import GREY, colour, panels
+from cpc.report.drawing import GREY, colour, logarithmic, panels
 from cpc.report.mi.finding import Cell, Finding
 from cpc.tasks.mi import gaussians, optimal
 from cpc.tasks.mi.estimate import estimate
@@ -34,7 +34,8 @@ def bias_and_variance(batches: int, seed: int) -> Finding:
         for panel, points in zip(pair, zip(*curves[size, name], strict=True), strict=True):
             panel.plot(LEVELS, points, "o-", color=colour(number), ms=3.5, label=name)
         pair[0].set(title=f"Batch {size}", ylabel="bias, nats", ylim=(-8, 1))
-        pair[1].set(xlabel="true nats", ylabel="variance", yscale="log", ylim=(1e-5, 1e3))
+        pair[1].set(xlabel="true nats", ylabel="variance", ylim=(1e-4, 1e3))
+        logarithmic(pair[1])
     caption = (
         "Nats with the optimal critic; I_alpha is the leave-one-out form. Above 2 nats NWJ's rare "
         "huge errors are seldom drawn, so its deviation and standard error read too low."
@@ -62,7 +63,8 @@ def gradient_errors(batches: int, seed: int) -> Finding:
 
 def _label_alphas(panel: Axes, title: str) -> None:
     panel.set_xticks(range(len(GRADIENT_ALPHAS)), [f"{each:g}" for each in GRADIENT_ALPHAS])
-    panel.set(title=title, xlabel="alpha", ylabel="squared error", yscale="log")
+    panel.set(title=title, xlabel="alpha", ylabel="squared error")
+    logarithmic(panel)
 
 
 def dependent_negatives(seed: int) -> Finding:
@@ -71,7 +73,8 @@ def dependent_negatives(seed: int) -> Finding:
     for number, name in enumerate(values[0]):
         shade = colour(number - 1) if number else GREY
         panel.plot(FRAMES, [each[name] for each in values], color=shade, label=name)
-    panel.set(xscale="log", xlabel="frames in a sequence", ylabel="nats")
+    logarithmic(panel, "x")
+    panel.set(xlabel="frames in a sequence", ylabel="nats")
     caption = (
         "Eight sequences each repeat one of 256 symbols. With all frames of the others as "
         "negatives the bounds pass the truth; pooled, a sequence counts as one draw."
