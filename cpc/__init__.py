@@ -26,8 +26,8 @@ def load(path: str | PathLike[str], *, trust: Sequence[str] = ()) -> "Backbone":
 def estimate_mi(x: Any, y: Any, *, seed: int = 0, keep_repeats: bool = False) -> "Estimate":
     """A lower bound on the mutual information between the paired rows of two arrays, in nats.
 
-    The rows must be independent draws. Repeats that chance cannot explain are taken for copies and
-    dropped, unless `keep_repeats`.
+    The rows must be independent draws. Rows that look like copies count as one draw, unless
+    `keep_repeats`.
     """
     from cpc.tasks.mi.estimate import estimate
 

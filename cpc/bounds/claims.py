@@ -27,13 +27,15 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def ceiling(name: str, size: int, *, alpha: float = 0.0, cap: float | None = None) -> float:
+def ceiling(name: str, size: int, *, alpha: float | None = None, cap: float | None = None) -> float:
     """The most that `name` can give for `size` candidates in a row, the positive included."""
     if name not in KINDS:
         raise InputError(f"{name!r} is unknown; choose from {', '.join(KINDS)}.")
     if name in ("infonce", "encoder_lower"):
         return math.log(size)
-    if name in ("i_alpha", "i_alpha_loo") and alpha:
+    if name.startswith("i_alpha") and alpha is None:
+        raise InputError(f"the ceiling of {name} depends on alpha; pass it.")
+    if name.startswith("i_alpha") and alpha:
         return math.log((size - 1) / alpha) + (alpha < 1)
     if name in ("nwj", "tuba") and cap:
         return cap + (name == "tuba")

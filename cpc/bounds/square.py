@@ -112,11 +112,12 @@ def smile(scores: Tensor, tau: float = 5.0, *, mask: Tensor | None = None) -> Te
 
 def _checked(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """The scores in float32 or wider, and which of them are no negatives."""
+    scores = torch.as_tensor(scores)
     if scores.ndim != 2 or not 2 <= scores.shape[0] == scores.shape[1]:
         raise InputError(f"scores has shape {list(scores.shape)}; pass [K, K] with K of 2 or more.")
     excluded = torch.eye(len(scores), dtype=torch.bool, device=scores.device)
     if mask is not None:
-        excluded |= ~mask.bool()
+        excluded |= ~torch.as_tensor(mask).bool()
         if excluded.all(dim=1).any():
             raise InputError("mask leaves a row with no negative; drop that row and its column.")
     return scores.to(torch.promote_types(scores.dtype, torch.float32)), excluded

@@ -1,4 +1,4 @@
-"""A user's two arrays, checked, as tables of independent rows."""
+"""A user's two arrays, checked, as tables with a row for each pair."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from cpc.errors import InputError
 
 Table = NDArray[Any]  # [rows, columns]
 MAX_COLUMNS, MAX_VALUES = 20_000, 2**30
-FEW = 256  # So few distinct rows of whole numbers are symbols, which repeat by nature.
 
 
 def read_array(path: Path) -> NDArray[Any]:
@@ -50,43 +49,3 @@ def as_table(values: Any, name: str) -> Table:
             "those rows from both arrays."
         )
     return table
-
-
-def original_rows(x: Table, y: Table) -> NDArray[np.int64]:
-    """The rows that are no copies. A critic could learn a copy by heart, and be tested on it.
-
-    Symbols and rounded numbers repeat by chance, and dropping those would change their law. So
-    repeats count as copies only where the values are too fine-grained for that.
-    """
-    ids = [_row_ids(x), _row_ids(y)]
-    rows = np.arange(len(x))
-    firsts = np.unique(ids[0] * len(x) + ids[1], return_index=True)[1]
-    if len(firsts) < len(x):
-        distinct = [x[firsts], y[firsts]]
-        if any(map(_has_a_continuous_column, distinct)) or _is_too_varied(*distinct):
-            rows = np.sort(firsts)
-    for table, own in zip((x, y), ids, strict=True):  # As with one image under five captions.
-        firsts = rows[np.unique(own[rows], return_index=True)[1]]
-        if len(firsts) < len(rows) and _is_too_varied(table[firsts]):
-            rows = np.sort(firsts)
-    return rows
-
-
-def _row_ids(table: Table) -> NDArray[np.int64]:
-    """Equal for equal rows."""
-    packed = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
-    return np.unique(packed, return_inverse=True)[1]
-
-
-def _has_a_continuous_column(distinct: Table) -> bool:
-    return distinct.dtype.kind == "f" and any(
-        (column % 1).any() and len(np.unique(column)) > 0.9 * len(column) for column in distinct.T
-    )
-
-
-def _is_too_varied(*distinct: Table) -> bool:
-    """Whether independent columns like these would give hardly a repeat among so many rows."""
-    rows = len(distinct[0])
-    counts = (np.unique(each, return_counts=True)[1] for table in distinct for each in table.T)
-    log_chance = sum(np.log(np.square(each / rows).sum()) for each in counts)
-    return rows > FEW and bool(log_chance + 2 * np.log(rows) < 1)

@@ -12,8 +12,9 @@ from tqdm import trange
 
 from cpc import bounds
 from cpc.errors import InputError
-from cpc.tasks.mi.arrays import as_table, original_rows
-from cpc.tasks.mi.readout import Embedded, choose_rule, read_out
+from cpc.tasks.mi.arrays import as_table
+from cpc.tasks.mi.readout import Embedded, choose_rule, independent, read_out
+from cpc.tasks.mi.repeats import Ids, find_draws
 from cpc.tasks.mi.scaling import rescaled
 
 MIN_ROWS = 320
@@ -32,7 +33,7 @@ class Estimate:
     is_limited_by_ceiling: bool  # There are too few rows to show much more than `nats`.
     bound: str
     negatives: int
-    rows: dict[str, int]  # In each split, scored of the test split, and dropped as copies.
+    rows: dict[str, int]  # In each split, scored of the test split, and taken for copies.
     steps: int  # Of the critic that was kept.
 
     def __str__(self) -> str:
@@ -45,13 +46,15 @@ class Estimate:
             lines.append("  The ceiling limits this: the truth may be far higher. Give more rows.")
         if not self.steps:
             lines.append("  No critic found any dependence that held on unseen rows.")
-        if self.rows["copies"]:
+        if copies := self.rows["copies"]:
             lines.append(
-                f"  {self.rows['copies']:,} repeated rows were taken for copies, and dropped."
+                f"  {copies:,} rows repeat others, and count as the same draw. If they are "
+                "separate draws, --keep_repeats may show more."
             )
         return "\n".join(lines)
 
 
+@torch.inference_mode(False)  # This also turns gradients on, whatever the caller has set.
 def estimate(
     x: Any,
     y: Any,
@@ -68,40 +71,52 @@ def estimate(
         )
     if not 0 <= seed < 2**32:
         raise InputError(f"seed={seed} must be from 0 to 2**32 - 1; change it.")
-    rows = np.arange(len(x)) if keep_repeats else original_rows(x, y)
-    if len(rows) < MIN_ROWS:
-        copies = " that are no copies" * (len(rows) < len(x))
-        advice = ", or keep repeats if each is a separate draw" * (len(rows) < len(x))
+    draws = np.arange(len(x)) if keep_repeats else find_draws(x, y)
+    if (count := int(draws.max()) + 1) < MIN_ROWS:
+        advice = ", or pass --keep_repeats (keep_repeats=True) if the repeats are separate draws"
         raise InputError(
-            f"{names[0]} and {names[1]} have {len(rows)} rows{copies}; give {MIN_ROWS} or "
-            f"more{advice}."
+            f"{names[0]} and {names[1]} have {count} {'distinct ' * (count < len(x))}rows; give "
+            f"{MIN_ROWS} or more{advice * (count < len(x))}."
         )
-    sizes = [min(MOST_NEGATIVES, round(share * len(rows))) for share in (TEST_SHARE, DEV_SHARE)]
-    test, dev, train = np.split(np.random.default_rng(seed).permutation(rows), np.cumsum(sizes))
+    rng = np.random.default_rng(seed)
+    draws = rng.permutation(count)[draws]
+    test, dev, train = _split(draws, rng)
     contexts, candidates = rescaled(x, train), rescaled(y, train)
 
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         critic, steps = _train(contexts, candidates, torch.from_numpy(train), torch.from_numpy(dev))
 
     def embedded(items: np.ndarray, scored: int) -> Embedded:
-        return Embedded(critic.queries(contexts[items[:scored]]), critic.keys(candidates[items]))
+        numbers = torch.from_numpy(np.unique(draws[items], return_inverse=True)[1])
+        queries = critic.queries(contexts[items[:scored]])
+        return Embedded(queries, critic.keys(candidates[items]), numbers)
 
     reference = critic.keys(candidates[train[:MOST_NEGATIVES]])
     rule = choose_rule(embedded(dev, DEV_ROWS), reference)
-    nats, error = read_out(rule, embedded(test, TEST_ROWS), reference)
+    nats, error = read_out(rule, unseen := embedded(test, TEST_ROWS), reference)
+    size = max(2, independent(unseen.draws.bincount()))
     name = "i_alpha" if rule.alpha else "infonce"
     counts = {"train": len(train), "dev": len(dev), "test": len(test)}
     return Estimate(
         nats=nats,
         standard_error=error,
-        ceiling=bounds.ceiling(name, len(test), alpha=rule.alpha or 0),
-        is_limited_by_ceiling=nats > math.log(len(test)) - 1,
+        ceiling=bounds.ceiling(name, size, alpha=rule.alpha),
+        is_limited_by_ceiling=nats > math.log(size) - 1,
         bound=f"I_alpha {rule.alpha}" if rule.alpha else "InfoNCE",
-        negatives=len(test) - 1,
-        rows=counts | {"scored": min(len(test), TEST_ROWS), "copies": len(x) - len(rows)},
+        negatives=size - 1,
+        rows=counts | {"scored": min(len(test), TEST_ROWS), "copies": len(x) - count},
         steps=steps,
     )
+
+
+def _split(draws: Ids, rng: np.random.Generator) -> tuple[Ids, Ids, Ids]:
+    """Test, dev and train rows, each shuffled, by their randomly numbered `draws`."""
+    count, rows = int(draws.max()) + 1, rng.permutation(len(draws))
+    sizes = [min(MOST_NEGATIVES, round(share * count)) for share in (TEST_SHARE, DEV_SHARE)]
+    splits = np.searchsorted(np.cumsum(sizes), draws[rows], side="right")
+    test, dev, train = (rows[splits == each] for each in range(3))
+    return test[:MOST_NEGATIVES], dev[:MOST_NEGATIVES], train
 
 
 def _train(

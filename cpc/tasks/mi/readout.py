@@ -23,6 +23,7 @@ class Embedded(NamedTuple):
 
     queries: Tensor
     keys: Tensor
+    draws: Tensor  # Numbers the keys from 0 up. Keys of one draw are no negatives of each other.
 
 
 class Scored(NamedTuple):
@@ -30,13 +31,20 @@ class Scored(NamedTuple):
     positive: Tensor
     by_group: Tensor  # [rows, GROUPS]: the logsumexp over each group of negatives.
     log_reference: Tensor  # The log-mean-exp over the keys of other data.
-    keys: int
+    draws: Tensor
 
     def rows(self, *, without: int = GROUPS) -> bounds.Rows:
         """With the negatives of all groups but one, if it is given."""
-        count = self.keys - 1 - len(range(without, self.keys, GROUPS)) * (without < GROUPS)
+        sizes = self.draws[self.draws % GROUPS != without].bincount(minlength=len(self.draws))
+        count = sizes.sum() - sizes[self.draws[: len(self.queries)]]
         log_negatives = self.by_group[:, torch.arange(GROUPS) != without].logsumexp(dim=1)
-        return bounds.Rows(self.positive, log_negatives, torch.tensor(float(count)))
+        rows = bounds.Rows(self.positive, log_negatives, count.double())
+        return rows.pooled(max(1, independent(sizes) - 1))
+
+
+def independent(sizes: Tensor) -> int:
+    """How many separate draws those of unequal `sizes` are worth (Kish's effective size)."""
+    return int(sizes.sum() ** 2 // sizes.square().sum())
 
 
 class Rule(NamedTuple):
@@ -63,14 +71,16 @@ def choose_rule(dev: Embedded, reference: Tensor) -> Rule:
         for alpha, offset in (None, 0.0), *product(ALPHAS, OFFSETS):
             rule = Rule(sharpness, alpha, baseline, offset)
             nats = rule.nats(rows, log_baseline)[half:]
-            options.append((float(nats.mean() - 2 * nats.std() / len(nats) ** 0.5), rule))
+            # A rare row costs up to 1 / alpha, and these few may hold none.
+            doubt = 2 * nats.std() / len(nats) ** 0.5 + 1 / (alpha or 1) / len(nats)
+            options.append((float(nats.mean() - doubt), rule))
     return max(options, key=lambda option: option[0])[1]
 
 
 def read_out(rule: Rule, test: Embedded, reference: Tensor) -> tuple[float, float]:
     """The bound in nats, and its standard error."""
     scored = _score(test, reference, rule.sharpness)
-    log_baseline, groups = rule.baseline(scored), torch.arange(len(test.queries)) % GROUPS
+    log_baseline, groups = rule.baseline(scored), test.draws[: len(test.queries)] % GROUPS
     # Rows share their negatives, so the jackknife leaves a group out as rows and as negatives.
     *partial, whole = (
         rule.nats(scored.rows(without=group), log_baseline)[groups != group].mean()
@@ -85,7 +95,7 @@ def _fit_baseline(scored: Scored, rows: int) -> Callable[[Scored], Tensor]:
     Its mean over the reference is noisy, as a few keys dominate it. A quadratic of the query is
     smooth, and exact for Gaussians. Ridge regression weighs the two.
     """
-    if not scored.queries.std(dim=0).any():
+    if not (scored.queries[:rows] != scored.queries[0]).any():
         return lambda each: each.log_reference
     axes = PCA(min(32, rows // 2), svd_solver="covariance_eigh").fit(scored.queries[:rows].double())
     unit = axes.explained_variance_[0] ** 0.5
@@ -105,21 +115,27 @@ def _score(pairs: Embedded, reference: Tensor, sharpness: float) -> Scored:
     return Scored(
         pairs.queries,
         (queries * keys[: len(queries)]).sum(dim=1).double(),
-        _log_sums(queries, keys, has_positives=True),
+        _log_sums(queries, keys, pairs.draws),
         _log_sums(queries, reference).logsumexp(dim=1) - math.log(len(reference)),
-        len(keys),
+        pairs.draws,
     )
 
 
-def _log_sums(queries: Tensor, keys: Tensor, *, has_positives: bool = False) -> Tensor:
+def _log_sums(queries: Tensor, keys: Tensor, draws: Tensor | None = None) -> Tensor:
+    """[rows, GROUPS]. With `draws`, each row leaves out the keys of its own."""
     sums = torch.empty(len(queries), GROUPS, dtype=torch.float64)
+    groups = (torch.arange(len(keys)) if draws is None else draws) % GROUPS
     for group in range(GROUPS):
-        own = keys[group::GROUPS].T.contiguous()
+        is_member = groups == group
+        members = keys[is_member].T.contiguous()
+        member_draws = groups if draws is None else draws[is_member]
         for first in range(0, len(queries), TILE_ROWS):
-            scores = queries[first : first + TILE_ROWS] @ own
-            if has_positives:  # Row r is key r // GROUPS of group r % GROUPS.
-                scores[group::GROUPS].diagonal(first // GROUPS).fill_(-torch.inf)
-            top = scores.amax(dim=1, keepdim=True)
+            scores = queries[first : first + TILE_ROWS] @ members
+            if draws is not None:
+                own = is_member[first : first + len(scores)].nonzero()[:, 0]
+                is_same = draws[first + own, None] == member_draws
+                scores[own] = scores[own].masked_fill(is_same, -torch.inf)
+            top = scores.amax(dim=1, keepdim=True).clamp_(min=-1e30)
             # The floor spares exp its slow path for subnormal results, and can only lower a bound.
             total = scores.sub_(top).clamp_(min=-80).exp_().sum(dim=1)
             sums[first : first + TILE_ROWS, group] = total.log() + top[:, 0]

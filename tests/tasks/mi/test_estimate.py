@@ -8,7 +8,7 @@ import torch
 import cpc
 from cpc.cli import main
 from cpc.tasks.mi import estimate, readout
-from cpc.tasks.mi.arrays import original_rows
+from cpc.tasks.mi.repeats import find_draws
 from cpc.tasks.mi.scaling import rescaled
 from tests.bounds import oracle
 
@@ -53,7 +53,8 @@ def test_a_constant_has_no_information(rng):
 
 
 def test_too_much_information_is_said_to_meet_the_ceiling(rng):
-    found = cpc.estimate_mi(x := rng.normal(size=(600, 6)), x)
+    with torch.inference_mode():
+        found = cpc.estimate_mi(x := torch.randn(600, 6), x)
     assert found.is_limited_by_ceiling and 4 < found.nats <= found.ceiling
     assert "ceiling limits" in str(found)
 
@@ -63,19 +64,30 @@ def test_test_rows_play_no_part_in_any_choice(rng, monkeypatch):
     rules, choose = [], estimate.choose_rule
     monkeypatch.setattr(estimate, "choose_rule", lambda *a: rules.append(a) or choose(*a))
     honest = cpc.estimate_mi(x, y)
-    y[np.random.default_rng(0).permutation(800)[:200]] = 9 * rng.normal(size=(200, 3))
+    y[np.random.default_rng(0).permutation(800) < 200] = 9 * rng.normal(size=(200, 3))
     assert cpc.estimate_mi(x, y).nats < 0 < honest.nats
     torch.testing.assert_close(*rules, atol=0, rtol=0)
 
 
-def test_repeats_that_chance_explains_are_kept(rng):
-    symbols = rng.integers(100, size=(2, 5000, 1))
-    rounded = rng.normal(size=(2, 5000, 1)).round(1)
-    for x, y in symbols, (symbols[0], symbols[0]), rounded, np.eye(100)[symbols[..., 0]]:
-        assert len(original_rows(x, y)) == 5000
-    pictures = rng.integers(256, size=(500, 30), dtype=np.uint8).repeat(10, axis=0)
-    for y in pictures, symbols[0], rng.normal(size=(5000, 2)):
-        assert original_rows(pictures, y).tolist() == list(range(0, 5000, 10))
+def test_a_common_value_keeps_its_weight(rng):
+    values, is_present = rng.normal(size=2000), rng.random(2000) < 0.3
+    found = cpc.estimate_mi(values * is_present, values > 0)
+    assert 0.1 < found.nats < 0.3 * math.log(2) + 3 * found.standard_error < 0.3
+
+
+def test_a_rare_label_may_be_missing_from_a_split():
+    labels = np.random.default_rng(1).random(400) < 0.01
+    assert abs(cpc.estimate_mi(labels, labels).nats) < 0.15
+
+
+def test_labels_recur_by_nature_and_detailed_rows_do_not(rng):
+    labels = rng.integers(300, size=(2, 5000, 1))
+    for x, y in labels, (labels[0], labels[0]), np.eye(300)[labels[..., 0]]:
+        assert len(set(find_draws(x, y))) == 5000
+    pictures = rng.normal(size=(200, 8)).round(1).repeat(25, axis=0)
+    for y in pictures, labels[0], rng.normal(size=(5000, 2)):
+        for draws in find_draws(pictures, y), find_draws(y, pictures):
+            assert len(set(draws)) == 200 and (draws == draws[::25].repeat(25)).all()
 
 
 def test_rescaling_whitens_by_the_training_rows_alone(rng):
@@ -87,14 +99,17 @@ def test_rescaling_whitens_by_the_training_rows_alone(rng):
 
 
 @pytest.mark.parametrize("alpha", [None, 0.1])
-def test_the_tiled_readout_is_the_oracles(alpha):
+@pytest.mark.parametrize("copies", [1, 3])
+def test_the_tiled_readout_is_the_oracles(alpha, copies):
     queries, keys = torch.randn(2, 150, 3)
     rule = readout.Rule(0.9, alpha, lambda scored: scored.log_reference, 0.25)
-    reference = torch.randn(70, 3)
-    nats, _ = readout.read_out(rule, readout.Embedded(queries, keys), reference)
+    reference, draws = torch.randn(70, 3), torch.randperm(150) // copies
+    mask, worth = (draws != draws[:, None]).tolist(), 150 // copies - 1
+    nats, _ = readout.read_out(rule, readout.Embedded(queries, keys, draws), reference)
     scores = (0.9 * queries @ keys.T).tolist()
     log_q = [oracle.log_mean_exp(row) + 0.25 for row in (0.9 * queries @ reference.T).tolist()]
-    want = oracle.alpha_row(scores, log_q, alpha) if alpha else oracle.infonce(scores)
+    want = oracle.alpha_row(scores, log_q, alpha or 1, mask, worth)
+    want = want if alpha else oracle.infonce_pooled(scores, worth, mask)
     assert nats == pytest.approx(want, abs=1e-5)
 
 
@@ -102,7 +117,7 @@ def test_the_standard_error_is_the_spread_over_fresh_samples(rng):
     rule, readings = readout.Rule(1.0, None, lambda scored: scored.log_reference), []
     for _ in range(60):
         x, y = (torch.from_numpy(each).float() for each in gaussians(rng, 1, rows=128))
-        readings.append(readout.read_out(rule, readout.Embedded(x, y), y))
+        readings.append(readout.read_out(rule, readout.Embedded(x, y, torch.arange(128)), y))
     nats, errors = np.transpose(readings)
     assert errors.mean() == pytest.approx(nats.std(), rel=0.25)
 
@@ -127,7 +142,7 @@ def test_the_command_writes_what_the_call_returns(rng, tmp_path, capsys):
         (np.array(["a"] * 400), "give real numbers"),
         (np.array([{}] * 400), "no whole .npy"),
         (np.zeros((400, 20_001), bool), "past 20,000 columns"),
-        (np.zeros(400), "200 rows that are no copies"),
+        (np.zeros(400), "200 distinct rows"),
         (b"1,2,3", "no whole .npy"),
         (b"", "no whole .npy"),
     ],
