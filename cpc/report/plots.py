@@ -124,4 +124,4 @@ def _minutes(run: Run, step: int) -> float:
 
 def _label_steps_ahead(axes: Axes, title: str, unit: str) -> None:
     axes.set(title=title, xlabel="steps ahead", ylabel=unit)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
