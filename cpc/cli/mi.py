@@ -108,8 +108,8 @@ def _sprites_arguments(parser: ArgumentParser) -> None:
     add("--data", type=Path, metavar="FILE.npz", help="the official file (default: render sprites)")
     add("--steps", type=int, default=6000)
     add("--latents", type=int, default=4)
-    add("--correlation", type=float, default=0.1, help="the weight of the total correlation")
-    add("--smoothness", type=float, default=0.3, help="the weight of the change under pixel noise")
+    add("--correlation", type=float, default=0.3, help="the weight of the total correlation")
+    add("--smoothness", type=float, default=1.0, help="the weight of the change under pixel noise")
     _add_outputs(parser, "mi-sprites")
 
 

@@ -90,7 +90,7 @@ def test_gathered_ranks_equal_one_process_which_can_take_over(fit_arguments, tmp
         ({}, 2, 2, "processes were 1, now 2"),
         ({"negatives": "own_sequence"}, 2, 2, None),
         ({"gather_negatives": True}, 4, 1, None),
-        ({"gather_negatives": True}, 2, 4, "1 processes x 4 windows, now 2 x 4"),
+        ({"gather_negatives": True}, 2, 4, "1 processes x 4 inputs, now 2 x 4"),
     ],
 )
 def test_a_new_world_size_must_keep_the_objective(run, model, processes, batch_size, difference):

@@ -36,6 +36,14 @@ def test_the_recipes_have_their_stated_sizes(image_shards, tmp_path):
     assert model("image-v2") == ([6, 6, 3, 80, 80, 2048], [3, 4, 5], 4)
 
 
+@pytest.mark.parametrize("recipe", ["image-paper", "image-v2"])
+def test_the_large_recipes_take_a_step(recipe, image_shards, tmp_path):
+    options = [f"--data.path={image_shards}", f"--run_dir={tmp_path}", "--trainer.devices=1"]
+    options += ["--data.batch_size=1", "--data.held_out=0", "--trainer.max_steps=1"]
+    assert main(["fit", "--config", recipe, *options]) == 0
+    assert weights(tmp_path)["objective.heads"].any()
+
+
 @pytest.mark.parametrize("loss", ["infonce", "nwj", "i_alpha"])
 def test_each_loss_learns_and_is_measured_on_held_out_images(image_fit, tmp_path, loss):
     options = ["--model.loss", loss, "--model.learning_rate", 0.02, "--trainer.max_steps", 80]

@@ -36,7 +36,8 @@ def forge(run, tmp_path):
         (folder / "run.json").write_text(json.dumps(content))
         result = {"version": 1, "run_id": name, "step": step, "accuracy": accuracy, "network": {}}
         result |= {"protocol": PROTOCOL | dict(protocol), "pretrained_on_these_shards": True}
-        result |= {"baselines": {"mfcc": 0.25}, "details": {"mfcc": {}}}
+        details = {"cpc": {"accuracy": accuracy}, "mfcc": {"accuracy": 0.25}}
+        result |= {"baselines": {"mfcc": 0.25}, "details": details}
         (folder / f"{len(list(folder.iterdir()))}.json").write_text(json.dumps(result))
         return folder
 
@@ -138,7 +139,9 @@ def test_other_peoples_files_are_not_replaced(run, tmp_path, refusal):
 def test_the_dashboard_groups_by_loss_and_plots_what_runs_log(run, refusal):
     workspace = comparison("team", "project")
     plotted = {name for part in workspace.sections for plot in part.panels for name in plot.y}
-    assert plotted - read_metrics(run)[-1].keys() == {"probe/phone/cpc", "probe/speaker/cpc"}
+    assert plotted - read_metrics(run)[-1].keys() == {
+        f"probe/{task}/cpc" for task in ("phone", "speaker", "label")
+    }
     specification = workspace._to_model().spec.model_dump(by_alias=True)
     (grouping,) = specification["section"]["runSets"][0]["grouping"]
     assert grouping["section"] == "config" and grouping["name"].startswith("loss")
