@@ -124,7 +124,7 @@ class Objective(nn.Module):
         strides = [way.sign * segment.shape[way.axis + 1 :].numel() for way in self.directions]
         shifts = [step * stride for step in steps for stride in strides]
         counted = torch.stack([has_past(segment, steps, way) for way in self.directions], dim=1)
-        counted = counted.view(len(shifts), -1) & (candidates.num_negatives.flatten() > 0)
+        counted = counted.reshape(len(shifts), -1) & (candidates.num_negatives.flatten() > 0)
         c, z = c.flatten(0, -2), z.flatten(0, -2)
 
         queries, keys = self._queries_and_keys(c, z, shifts, candidates)

@@ -26,12 +26,11 @@ class ImageFile(NamedTuple):
     def read(self, source: Path) -> bytes:
         if not (path := source / self.path).exists():
             raise InputError("is a link to nothing")
+        if (size := path.stat().st_size if self.size is None else self.size) > MAX_MEMBER_BYTES:
+            raise InputError("is over 1 GiB")
         with path.open("rb") as file:
             file.seek(self.offset)
-            content = file.read(MAX_MEMBER_BYTES + 1 if self.size is None else self.size)
-        if len(content) > MAX_MEMBER_BYTES:
-            raise InputError("is over 1 GiB")
-        return content
+            return file.read(size)
 
 
 def find_images(source: Path) -> tuple[list[ImageFile], list[str]]:

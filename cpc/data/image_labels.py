@@ -25,7 +25,7 @@ def find_label_file(folders: Sequence[Path], split: str) -> Path:
     if len(found := devkits[:1] or [each for each in places if likely.fullmatch(each.name)]) != 1:
         raise InputError(
             f"the images in {folders[-1]} are in no class folder of the training images; "
-            "name their label file with --labels, or pass --unlabelled."
+            "name their label file with --labels, or if they have none, give train/ alone."
         )
     return found[0]
 

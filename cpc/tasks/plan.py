@@ -55,10 +55,8 @@ def make_plan(
     is_safe = inputs.is_cuda and is_bundled(encoder) and is_bundled(backbone.context)
     if compiled is None:
         scores = windows * frames * len(objective.steps) * negatives * trainer.max_steps
-        gain = scores / SCORES_TO_EARN_COMPILATION
-        gain += (
-            held * trainer.accumulate_grad_batches * trainer.max_steps / BYTES_TO_EARN_COMPILATION
-        )
+        activations = held * trainer.accumulate_grad_batches * trainer.max_steps
+        gain = scores / SCORES_TO_EARN_COMPILATION + activations / BYTES_TO_EARN_COMPILATION
         is_worthwhile = is_safe and gain >= 1
         compiled = all(ranks.from_all(is_worthwhile and can_compile()))
     if compiled and inputs.is_cuda and not can_compile():
@@ -72,9 +70,8 @@ def make_plan(
     graphed &= trainer.precision != "16-mixed" and not communicates and pieces == 1
 
     unit, parts = ("images", "patches") if len(positions) == 2 else ("windows", "frames")
-    batch = (
-        f"Global batch {windows * processes:,} {unit} of {' by '.join(map(str, positions))} {parts}"
-    )
+    shape = " by ".join(map(str, positions))
+    batch = f"Global batch {windows * processes:,} {unit} of {shape} {parts}"
     if isinstance(encoder, AudioEncoder):
         batch += f", each with a receptive field of {encoder.receptive_field} samples"
     contrast = f"{negatives:,} negatives for each prediction"

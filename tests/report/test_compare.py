@@ -18,7 +18,14 @@ from cpc.report.table import build_table
 from cpc.runs.directory import read_record
 from cpc.runs.metrics import read_metrics
 
-PROTOCOL = {"task": "phone", "features": "c", "alignment": "centre", "hidden": None, "seed": 0}
+PROTOCOL = {
+    "task": "phone",
+    "unit": "frame",
+    "features": "c",
+    "alignment": "centre",
+    "hidden": None,
+    "seed": 0,
+}
 PROTOCOL |= {"classes": 20, "files": {"train": 9, "dev": 1, "test": 2}, "data_crc32": 1}
 
 
