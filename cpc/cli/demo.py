@@ -38,8 +38,10 @@ def main(argv: list[str]) -> None:
         print(f"Writing synthetic speech, with known phones and speakers, to {audio}", flush=True)
         _run("prepare", "audio", audio, shards, "--alignments", write_corpus(audio))
     short = ["--trainer.max_steps", STEPS, "--model.evaluate_every", STEPS // 3]
+    # At the recipe's own rate and negatives, NWJ trails by 28 points on phones in so few steps.
+    gentle = ["--model.learning_rate", 0.0007, "--model.negatives", "batch", "--model.pool_size", 2]
     options = ["--config", "speech-small", "--data.path", shards, "--trainer.devices", 1]
-    _run("sweep", "--seeds", 0, "--jobs", 3, "--out", runs, *options, *short)
+    _run("sweep", "--seeds", 0, "--jobs", 3, "--out", runs, *options, *short, *gentle)
     print(NEXT_STEPS.format(page=runs / "report/index.html"))
 
 
