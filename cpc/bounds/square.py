@@ -39,14 +39,13 @@ def tuba(
 ) -> Tensor:
     """TUBA (Eq. 6): a lower bound, with no ceiling. `cap` squashes the scores less the baseline."""
     scores, excluded = _checked(scores, mask)
-    centred = _capped(scores - _per_row(log_baseline, scores)[:, None], cap)
-    # Merged first, since one row may overflow where the mean of all does not.
-    return tuba_rows(_reduced(centred, excluded).merged(), 0.0)
+    return _centred_tuba(_capped(scores - _per_row(log_baseline, scores)[:, None], cap), excluded)
 
 
 def nwj(scores: Tensor, *, mask: Tensor | None = None, cap: float | None = None) -> Tensor:
     """NWJ (Eq. 7): a lower bound. Without a `cap` it has no ceiling, and overflows above 88."""
-    return tuba(_capped(_checked(scores, mask)[0], cap), 1.0, mask=mask)
+    scores, excluded = _checked(scores, mask)
+    return _centred_tuba(_capped(scores, cap) - 1, excluded)
 
 
 def i_alpha(
@@ -126,6 +125,11 @@ def _checked(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
 def _reduced(scores: Tensor, excluded: Tensor) -> Rows:
     log_negatives = scores.masked_fill(excluded, -torch.inf).logsumexp(dim=1)
     return Rows(scores.diagonal(), log_negatives, (~excluded).sum(dim=1, dtype=scores.dtype))
+
+
+def _centred_tuba(centred: Tensor, excluded: Tensor) -> Tensor:
+    # Merged first, since one row may overflow where the mean of all does not.
+    return tuba_rows(_reduced(centred, excluded).merged(), 0.0)
 
 
 def _mean_of_negatives(values: Tensor, excluded: Tensor) -> Tensor:

@@ -14,24 +14,18 @@ from cpc.data.decoders import ImageCrops
 from cpc.errors import InputError
 from cpc.models import ImageEncoder
 from cpc.report.drawing import panels
-from cpc.report.study import Run, Variant
+from cpc.report.study import Run, Variant, picture_each
 from cpc.runs.checkpoint import Checkpoint
 
 QUERIES, NEIGHBOURS = 6, 7
 MOST_IMAGES, MOST_PIXELS = 2000, 2**22  # That are searched.
-MAX_GALLERIES = 9
 
 
 def patch_galleries(
     variants: list[Variant], data: Path | None, trust: Sequence[str]
 ) -> tuple[Figure | None, list[str]]:
     """One for the first run of each variant, and the reasons for any that cannot be drawn."""
-    galleries, notes = [], []
-    for variant in variants[:MAX_GALLERIES]:
-        try:
-            galleries.append((variant.label, _gallery(variant.runs[0], data, trust)))
-        except (InputError, OSError) as error:
-            notes.append(f"No patches for {variant.label}: {error}")
+    galleries, notes = picture_each(variants, lambda run: _gallery(run, data, trust), "patches")
     if not galleries:
         return None, notes
     across = 3 if len(galleries) > 2 else 2

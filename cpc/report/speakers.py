@@ -13,26 +13,20 @@ from cpc.data import audio
 from cpc.data.shards import Integers
 from cpc.errors import InputError
 from cpc.report.drawing import panels
-from cpc.report.study import Run, Variant
+from cpc.report.study import Run, Variant, picture_each
 
 SPEAKERS, WINDOWS, SAMPLES = 10, 24, 16_000  # Windows of each speaker, and samples of each window.
-MAX_MAPS = 9
 
 
 def speaker_maps(
     variants: list[Variant], data: Path | None, trust: Sequence[str]
 ) -> tuple[Figure | None, list[str]]:
     """One map for the first run of each variant, and the reasons for any that cannot be drawn."""
-    maps, notes = [], []
-    for variant in variants[:MAX_MAPS]:
-        try:
-            maps.append((variant.label, *_map(variant.runs[0], data, trust)))
-        except (InputError, OSError) as error:
-            notes.append(f"No speaker map for {variant.label}: {error}")
+    maps, notes = picture_each(variants, lambda run: _map(run, data, trust), "speaker map")
     if not maps:
         return None, notes
     figure, axes = panels(len(maps), across=3, height=3.1)
-    for each, (label, points, speakers) in zip(axes, maps, strict=True):
+    for each, (label, (points, speakers)) in zip(axes, maps, strict=True):
         x, y = points.T
         each.scatter(x, y, c=speakers, cmap="tab10", vmin=0, vmax=9, s=12)
         each.set(title=label, xticks=[], yticks=[])

@@ -3,10 +3,10 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cpc.data.shards import Shards
 from cpc.errors import InputError
@@ -20,6 +20,8 @@ from cpc.runs.wandb_log import loss_name
 NO_DIFFERENCE = {"seed_everything", "model.compile", "trainer.devices", "trainer.num_nodes"}
 LOSS_ORDER = ("infonce", "i_alpha", "nwj")
 STOPPED = "unfinished at step"
+MAX_PICTURES = 9
+Picture = TypeVar("Picture")
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,19 @@ class Study:
             variants.append(Variant(label, own, [run for run in runs if not run.failure], failed))
             notes += [f"{run.name} failed, and counts in no mean: {run.failure}" for run in failed]
         return cls(variants, differing, notes)
+
+
+def picture_each(
+    variants: list[Variant], make: Callable[[Run], Picture], what: str
+) -> tuple[list[tuple[str, Picture]], list[str]]:
+    """Each variant's label and its first run's picture, and the reasons for any that has none."""
+    pictures, notes = [], []
+    for variant in variants[:MAX_PICTURES]:
+        try:
+            pictures.append((variant.label, make(variant.runs[0])))
+        except (InputError, OSError) as error:
+            notes.append(f"No {what} for {variant.label}: {error}")
+    return pictures, notes
 
 
 def printable(text: str) -> str:
