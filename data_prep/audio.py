@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from cpc.data import corpus
+from cpc.data import corpus, corpus_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    corpus.add_arguments(parser)
+    corpus_options.add_arguments(parser)
 
 
 def run(options: Namespace) -> None:

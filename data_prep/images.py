@@ -8,15 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from cpc.data import images
-from cpc.data.folders import work_ahead
+from cpc.data.folders import describe_strays, print_left_out, some_of, work_ahead
 from cpc.data.image_files import ImageFile, find_images
 from cpc.data.image_splits import Layout, lay_out
-from cpc.data.manifest import NO_LABEL, SPLITS
+from cpc.data.manifest import NO_LABEL
 from cpc.data.shards import Shards
-from cpc.data.writer import Sample, ShardWriter
+from cpc.data.writer import Member, Sample, ShardWriter, fingerprint
 from cpc.errors import InputError, require_positive
-
-MOST_NAMED = 20  # In the summary. The manifest names all.
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,7 +48,7 @@ def run(options: Namespace) -> None:
         writer.finish("images", {"label": classes} if classes else {}, left_out)
     _print_summary(Shards(options.out), len(bad))
     if others:
-        print(f"  passed over: {len(others):,} files with other suffixes, such as {others[0]}")
+        print(f"  passed over: {describe_strays(others)}, such as {others[0]}")
     if copies:
         print(f"  {len(copies):,} test images are copies of training images, such as {min(copies)}")
 
@@ -64,8 +62,9 @@ def _samples(
 ) -> Iterator[Sample]:
     """Each split in a seeded random order. What cannot be used is noted in `bad`."""
 
-    def member(name: str) -> dict[str, bytes]:
-        return images.as_member(files[name].read(options.source), resize=options.resize)
+    def member(name: str) -> tuple[dict[str, Member], int]:
+        content = files[name].read(options.source)
+        return {**images.as_member(content, resize=options.resize)}, fingerprint(content)
 
     numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
     for split, labels in ("train", layout.train), ("test", layout.test):
@@ -73,7 +72,7 @@ def _samples(
         np.random.default_rng(0).shuffle(names)
         for name, job in work_ahead(member, names):
             try:
-                yield Sample(name, split, numbers[labels[name]], 1, job.result())
+                yield Sample(name, split, 1, *job.result(), label=numbers[labels[name]])
             except InputError as error:
                 bad[name] = str(error)
 
@@ -82,28 +81,23 @@ def _noting_copies(samples: Iterator[Sample], copies: list[str]) -> Iterator[Sam
     """They stay in the test split, since published sets have some, and must stay whole."""
     trained_on = set()
     for sample in samples:
-        fingerprint = hash(tuple(sample.members.values()))
         if sample.split == "train":
-            trained_on.add(fingerprint)
-        elif fingerprint in trained_on:
+            trained_on.add(sample.fingerprint)
+        elif sample.fingerprint in trained_on:
             copies.append(sample.name)
         yield sample
 
 
 def _print_summary(shards: Shards, bad: int) -> None:
     print(f"Wrote {shards.folder}")
-    for split in SPLITS:
-        groups = shards.index["group"][shards.items(split)]
+    for split in "train", "test":
+        groups = shards.index["label"][shards.items(split)]
         labelled = groups[groups != NO_LABEL]
         print(
             f"  {split}: {len(groups):,} images, {len(labelled):,} of them labelled, "
             f"{len(np.unique(labelled)):,} classes"
         )
     classes = shards.manifest.classes.get("label", ["none, as they come from folders"])
-    print(f"  classes: {', '.join(classes[:5])}{', ...' * (len(classes) > 5)}")
+    print(f"  classes: {some_of(classes)}")
     print(f"  left out: {bad:,} unusable files")
-    left_out = list(shards.manifest.left_out.items())
-    for name, reason in left_out[:MOST_NAMED]:
-        print(f"    {name} {reason}")
-    if len(left_out) > MOST_NAMED:
-        print(f"    and {len(left_out) - MOST_NAMED:,} more, which manifest.json names")
+    print_left_out(shards.manifest.left_out)

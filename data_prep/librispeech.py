@@ -4,12 +4,12 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import PurePosixPath
 
-from cpc.data import corpus
+from cpc.data import corpus, corpus_options
 from cpc.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    corpus.add_arguments(parser)
+    corpus_options.add_arguments(parser)
 
 
 def run(options: Namespace) -> None:

@@ -1,5 +1,6 @@
 """The `cpc` command. Each subcommand is a module, imported only when it runs."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,6 +14,7 @@ COMMANDS = {
     "prepare": "turn raw files into shards",
     "fit": "pretrain, or resume pretraining",
     "probe": "measure what a checkpoint's features know",
+    "embed": "write a checkpoint's features for files or folders",
     "sweep": "pretrain and probe a grid of losses, settings and seeds",
     "compare": "write one page that compares runs",
     "dashboard": "build the comparison dashboard in W&B",
@@ -23,6 +25,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may fit no encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = Parser(prog="cpc", description="Contrastive Predictive Coding.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

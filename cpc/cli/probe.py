@@ -14,6 +14,7 @@ def main(argv: list[str]) -> None:
     from cpc.cli.quiet import plain_lightning
     from cpc.data.shards import Shards
     from cpc.hardware import keep_freed_memory
+    from cpc.report.confusion import write_confusion
     from cpc.runs.launch import launched
     from cpc.tasks.probe import Bench, Machine, Protocol
     from cpc.tasks.probe.reporting import probe_run
@@ -45,6 +46,7 @@ def main(argv: list[str]) -> None:
                     out=options.out,
                     all_checkpoints=options.all_checkpoints,
                     skip_done=options.skip_done,
+                    illustrate=write_confusion,
                 )
 
 
@@ -53,7 +55,7 @@ def _parse(argv: list[str]) -> Namespace:
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="run directories, or checkpoints")
     add("--data", type=Path, required=True, help="a folder written by `cpc prepare`")
-    add("--task", choices=TASKS, required=True, help="what to tell of each frame, or of each image")
+    add("--task", choices=TASKS, required=True, help="what to tell of each frame, file or image")
     add("--features", choices=["c", "z"], help="contexts (default for speech) or latents (images)")
     add("--out", type=Path, help="the JSON result (default: under probes/ in a run directory)")
     add("--all_checkpoints", action="store_true", help="also probe a run's kept checkpoints")

@@ -10,7 +10,7 @@ from pathlib import Path
 from cpc.cli import bundled, compare
 from cpc.cli.grid import LOSSES, cells, read_grid
 from cpc.cli.parser import Parser
-from cpc.data.manifest import Manifest
+from cpc.data.shards import Shards
 from cpc.errors import DivergedError, InputError, require_positive
 from cpc.runs.results import TASKS
 
@@ -89,8 +89,11 @@ def _probes(runs: list[Path], data: str | Path | None, options: Namespace) -> li
         return []
     tasks = options.tasks
     if tasks is None:
+        shards = Shards(data)
         tasks = [
-            task for task, names in Manifest.read(Path(data)).classes.items() if len(names) > 1
+            task
+            for task, names in shards.manifest.classes.items()
+            if len(names) > 1 and not shards.strangers(task)
         ]
     common = [f"--data={data}", "--skip_done", *["--all_checkpoints"] * options.all_checkpoints]
     common += [f"--trust={module}" for module in options.trust]

@@ -1,12 +1,10 @@
 """Audio as shards hold it: mono 16-bit WAV at 16 kHz."""
 
-import io
 import wave
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import numpy as np
-import soundfile
 from numpy.typing import NDArray
 
 from cpc.data.shards import Integers, Shards
@@ -15,42 +13,25 @@ from cpc.errors import InputError
 SAMPLE_RATE = 16_000
 AUDIO = "wav"
 HEADER_BYTES, SAMPLE_BYTES, FULL_SCALE = 44, 2, 2**15
+BLOCK_SECONDS = 4  # Audio is handled this much at a time, however long a recording is.
+MAX_HOURS = 36  # A WAV file holds 4 GiB.
 Waveform = NDArray[np.float32]
 
 
-def read_file(path: Path) -> Waveform:
-    try:
-        with path.open("rb") as file:
-            return decode(file)
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
+def write(blocks: Iterable[Waveform], file: IO[bytes]) -> int:
+    """Returns the number of samples."""
+    with wave.open(file, "wb") as sound:
+        sound.setparams((1, SAMPLE_BYTES, SAMPLE_RATE, 0, "NONE", ""))
+        for block in blocks:
+            require_storable(sound.getnframes() + len(block))
+            pcm = np.rint(block * FULL_SCALE).clip(max=FULL_SCALE - 1).astype(np.int16)
+            sound.writeframesraw(pcm.data)
+        return sound.getnframes()
 
 
-def decode(file: BinaryIO) -> Waveform:
-    """Decode any file that libsndfile knows to mono at 16 kHz, within -1 to 1."""
-    try:
-        channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot be decoded ({error.error_string.rstrip('.')})") from error
-    audio: Waveform = channels.mean(axis=1) if channels.shape[1] > 1 else channels[:, 0]
-    if rate != SAMPLE_RATE and len(audio):
-        import torch
-        import torchaudio
-
-        audio = torchaudio.functional.resample(torch.from_numpy(audio), rate, SAMPLE_RATE).numpy()
-    peak = np.abs(audio).max(initial=0)
-    if not np.isfinite(peak):
-        raise InputError("holds samples that are not finite")
-    return audio / peak if peak > 1 else audio  # Float files may pass full scale; never clip.
-
-
-def encode(audio: Waveform) -> bytes:
-    pcm = np.rint(audio * FULL_SCALE).clip(max=FULL_SCALE - 1).astype(np.int16)
-    content = io.BytesIO()
-    with wave.open(content, "wb") as file:
-        file.setparams((1, SAMPLE_BYTES, SAMPLE_RATE, len(pcm), "NONE", ""))
-        file.writeframes(pcm.tobytes())
-    return content.getvalue()
+def require_storable(samples: int) -> None:
+    if samples > MAX_HOURS * 3600 * SAMPLE_RATE:
+        raise InputError(f"is over {MAX_HOURS} hours long; cut it into parts")
 
 
 def read_windows(shards: Shards, items: Integers, starts: Integers, samples: int) -> Waveform:
@@ -63,3 +44,11 @@ def read_windows(shards: Shards, items: Integers, starts: Integers, samples: int
         )
         np.multiply(pcm, np.float32(1 / FULL_SCALE), out=window[: len(pcm)])
     return windows
+
+
+def read_blocks(shards: Shards, item: int) -> Iterator[Waveform]:
+    length, size = shards.index["length"][item], BLOCK_SECONDS * SAMPLE_RATE
+    for start in range(0, length, size):
+        yield read_windows(shards, np.array([item]), np.array([start]), min(size, length - start))[
+            0
+        ]

@@ -1,112 +1,137 @@
-"""A folder of speech to shards: what the speech scripts in data_prep have in common."""
+"""A folder of audio to shards: what the speech scripts in data_prep have in common."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cpc.data import audio, phones
-from cpc.data.folders import find_files, work_ahead
-from cpc.data.lists import AUDIO_SUFFIXES, UNREADABLE_SUFFIXES, Names, read_alignments, read_list
-from cpc.data.manifest import SPLITS
+from cpc.data import audio, audio_files, audio_splits, phones
+from cpc.data.alignments import Alignments, read_alignments
+from cpc.data.corpus_options import require_consistent
+from cpc.data.file_labels import read_file_labels
+from cpc.data.folders import describe_strays, find_files, print_left_out, some_of, work_ahead
+from cpc.data.lists import Names
+from cpc.data.manifest import NO_LABEL, SPLITS
 from cpc.data.shards import Shards
-from cpc.data.splits import TEST_SHARE, hold_out
-from cpc.data.writer import Sample, ShardWriter
+from cpc.data.tables import class_names
+from cpc.data.writer import Member, Sample, ShardWriter, fingerprint
 from cpc.errors import InputError
+
+MEMORY_BYTES = 2**22  # A longer recording waits its turn on disk.
 
 
 class Recording(NamedTuple):
     name: str  # Its path within the source folder.
     split: str
     speaker: int
-    labels: NDArray[np.int16] | None
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, help="the folder of audio; it is only read")
-    parser.add_argument("out", type=Path, help="a new folder for the shards")
-    parser.add_argument("--alignments", type=Path, help="lines of a name and a phone every 10 ms")
-    parser.add_argument("--train_list", type=Path, help="the files to train on, one name a line")
-    parser.add_argument(
-        "--test_list", type=Path, help="the files to test on (default: a tenth of each speaker's)"
-    )
-    parser.add_argument(
-        "--skip_bad", action="store_true", help="leave out corrupt or mislabelled files and go on"
-    )
+    label: int
+    alignment: phones.Framed | phones.Timed | None
 
 
 def prepare(options: Namespace, speaker_of: Callable[[str], str]) -> None:
     """Write the shards and print a summary. `speaker_of` maps a relative path to a speaker."""
+    require_consistent(options)
     writer = ShardWriter(options.out, [audio.AUDIO, phones.PHONES])
-    speakers = {name: speaker_of(name) for name in _find_audio(options.source)}
-    names = Names(speakers)
-    alignments = read_alignments(options.alignments, names) if options.alignments else {}
-    splits = _choose_splits(options, speakers, names)
-    left_out = {name: "is in neither list" for name in speakers if name not in splits}
-
-    classes = {"speaker": sorted({speakers[name] for name in splits})}
-    if alignments:
-        highest = max(int(labels.max(initial=0)) for labels in alignments.values())
-        classes["phone"] = [str(number) for number in range(highest + 1)]
-    numbers = {speaker: number for number, speaker in enumerate(classes["speaker"])}
-    recordings = [
-        Recording(name, splits[name], numbers[speakers[name]], alignments.get(name))
-        for name in sorted(splits, key=lambda name: (SPLITS.index(splits[name]), name))
-    ]
+    found, strays = _find_audio(options)
+    recordings, classes = _describe(options, {name: speaker_of(name) for name in found})
+    left_out = dict.fromkeys(sorted({*found} - {e.name for e in recordings}), "is in no list")
     with writer:
-        writer.write(_samples(options, recordings, left_out))
+        writer.write(_without_leaks(options, recordings, left_out))
         if all(each.name in left_out for each in recordings if each.split == "train"):
             name = recordings[0].name
             raise InputError(
                 f"no file is left to train on: {options.source / name} {left_out[name]}."
             )
         writer.finish("audio", classes, left_out)
-    _print_summary(Shards(options.out))
+    _print_summary(Shards(options.out), strays)
 
 
-def _find_audio(source: Path) -> list[str]:
-    if not source.is_dir():
+def _find_audio(options: Namespace) -> tuple[list[str], list[str]]:
+    """The audio files, and all the others."""
+    if not (source := options.source).is_dir():
         raise InputError(f"{source} is not a folder; give the folder that holds the audio.")
-    if not (names := find_files(source, AUDIO_SUFFIXES + UNREADABLE_SUFFIXES)):
-        raise InputError(f"{source} holds no audio; give a folder of FLAC or WAV files.")
-    return names
+    names = find_files(source, ("",))
+    strays = [name for name in names if not name.lower().endswith(audio_files.SUFFIXES)]
+    if len(strays) == len(names):
+        only = f", only {describe_strays(strays)}" if strays else ""
+        raise InputError(f"{source} holds no audio{only}; give a folder of FLAC or WAV files.")
+    return sorted({*names} - {*strays}), strays
 
 
-def _choose_splits(options: Namespace, speakers: dict[str, str], names: Names) -> dict[str, str]:
-    if not options.train_list and not options.test_list:
-        groups = np.unique(list(speakers.values()), return_inverse=True)[1]
-        is_test = hold_out(groups, share=TEST_SHARE, seed=0)
-        return {
-            name: "test" if test else "train" for name, test in zip(speakers, is_test, strict=True)
-        }
-    if not options.train_list or not options.test_list:
-        raise InputError("give both --train_list and --test_list, or neither.")
-    splits: dict[str, str] = {}
-    for split, path in ("train", options.train_list), ("test", options.test_list):
-        listed, unknown = read_list(path, names)
-        if both := listed & splits.keys():
-            raise InputError(f"{min(both)} is in {options.train_list} and {path}; keep it in one.")
-        if unknown:
-            print(f"{path}: {len(unknown):,} lines name no audio file, the first {unknown[0]!r}")
-        splits |= dict.fromkeys(listed, split)
-    return splits
+def _describe(
+    options: Namespace, speakers: dict[str, str]
+) -> tuple[list[Recording], dict[str, list[str]]]:
+    """The recordings in the order in which they are written, and the classes of each task."""
+    names, alignments = Names(speakers), Alignments([], {})
+    if options.alignments:
+        alignments = read_alignments(
+            options.alignments,
+            names,
+            tiers=options.tier or (),
+            phone_names=options.phone_names,
+            plain=options.plain_phones,
+        )
+    labels = read_file_labels(options.labels, names, options.label_column) if options.labels else {}
+
+    if lists := {each: path for each in SPLITS if (path := getattr(options, f"{each}_list"))}:
+        splits = audio_splits.from_lists(lists, names)
+    elif options.by_speaker:
+        splits = audio_splits.by_speaker(speakers, seed=options.seed or 0)
+    else:
+        kinds = {n: repr([n in alignments.of, labels.get(n) or [s]]) for n, s in speakers.items()}
+        splits = audio_splits.by_file(kinds, seed=options.seed or 0)
+
+    classes = {
+        "speaker": sorted({speakers[name] for name in splits}),
+        "phone": alignments.classes,
+        "label": class_names(options.labels, (labels[name] for name in splits if name in labels)),
+    }
+    speaker, label = ({name: n for n, name in enumerate(classes[t])} for t in ("speaker", "label"))
+    recordings = [
+        Recording(
+            name,
+            splits[name],
+            speaker[speakers[name]],
+            label[labels[name]] if name in labels else NO_LABEL,
+            alignments.of.get(name),
+        )
+        for name in sorted(splits, key=lambda name: (SPLITS.index(splits[name]), name))
+    ]
+    return recordings, {task: each for task, each in classes.items() if each}
+
+
+def _without_leaks(
+    options: Namespace, recordings: list[Recording], left_out: dict[str, str]
+) -> Iterator[Sample]:
+    """In a split of our own drawing, a copy of a training recording joins it there."""
+    trained_on, copies = set(), set()
+    for sample in _samples(options, recordings, left_out):
+        if sample.split == "train":
+            trained_on.add(sample.fingerprint)
+        elif sample.fingerprint in trained_on and not options.train_list:
+            copies.add(sample.name)
+            continue
+        yield sample
+    moved = [each._replace(split="train") for each in recordings if each.name in copies]
+    yield from _samples(options, moved, left_out)
 
 
 def _samples(
     options: Namespace, recordings: list[Recording], left_out: dict[str, str]
 ) -> Iterator[Sample]:
     """Decode on all cores, in order, and note in `left_out` what cannot be used."""
-    for recording, job in work_ahead(partial(_decode, options.source), recordings):
+    # What is sure to fail goes first, to fail before hours of work.
+    in_order = sorted(recordings, key=lambda e: not e.name.lower().endswith(audio_files.UNREADABLE))
+    for recording, job in work_ahead(partial(_decode, options), in_order):
         try:
             sample = job.result()
         except InputError as error:
             if not options.skip_bad:
                 path = options.source / recording.name
-                raise InputError(f"{path} {error}; mend it, or pass --skip_bad.") from error
+                raise InputError(f"{path} {error}, or pass --skip_bad.") from error
             left_out[recording.name] = str(error)
             continue
         if sample.length < phones.LABEL_WINDOW:
@@ -115,31 +140,34 @@ def _samples(
             yield sample
 
 
-def _decode(source: Path, recording: Recording) -> Sample:
-    waveform = audio.read_file(source / recording.name)
-    members = {audio.AUDIO: audio.encode(waveform)}
-    expected = phones.label_count(len(waveform))
-    if recording.labels is not None and expected > 0:
-        # Resampling can move the count by one; more means other audio, or another framing.
-        if abs(len(recording.labels) - expected) > 1:
-            raise InputError(
-                f"has {len(recording.labels)} labels where its {len(waveform)} samples need "
-                f"{expected}, one for each 25 ms window every 10 ms"
-            )
-        members[phones.PHONES] = phones.encode(recording.labels[:expected])
-    return Sample(recording.name, recording.split, recording.speaker, len(waveform), members)
+def _decode(options: Namespace, recording: Recording) -> Sample:
+    name, split, speaker, label, alignment = recording
+    if (path := options.source / name).is_file() and path.stat().st_size > MEMORY_BYTES:
+        audio.require_storable(audio_files.declared_samples(path))
+    sound = SpooledTemporaryFile(MEMORY_BYTES, dir=options.out)  # noqa: SIM115
+    samples = audio.write(audio_files.read_file(path), sound)
+    members: dict[str, Member] = {audio.AUDIO: sound}
+    if alignment is not None and samples >= phones.LABEL_WINDOW:
+        frames = alignment.per_frame(samples)
+        members |= {phones.PHONES: phones.encode(frames)} if (frames != NO_LABEL).any() else {}
+    return Sample(name, split, samples, members, fingerprint(sound), speaker, label)
 
 
-def _print_summary(shards: Shards) -> None:
+def _print_summary(shards: Shards, strays: list[str]) -> None:
     print(f"Wrote {shards.folder}")
-    for split in SPLITS:
-        rows = shards.index[shards.items(split)]
-        speakers = len(set(rows["group"]))
-        hours = rows["length"].sum() / audio.SAMPLE_RATE / 3600
-        print(
-            f"  {split}: {len(rows):,} files, {hours:.2f} hours, {speakers} speakers, "
-            f"{np.count_nonzero(rows[f'{phones.PHONES}_size']):,} files with phone labels"
-        )
+    classes, rows = shards.manifest.classes, {s: shards.index[shards.items(s)] for s in SPLITS}
+    for split, own in ((split, own) for split, own in rows.items() if len(own) or split != "dev"):
+        hours = own["length"].sum() / audio.SAMPLE_RATE / 3600
+        figures = [f"{len(own):,} files", f"{hours:.2f} hours", f"{len({*own['group']})} speakers"]
+        aligned, labelled = own[f"{phones.PHONES}_size"] > 0, own["label"] != NO_LABEL
+        figures += [f"{aligned.sum():,} files with phone labels"] * ("phone" in classes)
+        figures += [f"{labelled.sum():,} files with a class"] * ("label" in classes)
+        print(f"  {split}: {', '.join(figures)}")
+    for task, names in classes.items():
+        print(f"  {task}s ({len(names):,}): {some_of(names)}")
+    if copies := np.isin(rows["test"]["fingerprint"], rows["train"]["fingerprint"]).sum():
+        print(f"  {copies:,} test files are copies of training files")
     print(f"  left out: {len(shards.manifest.left_out):,} files")
-    for name, reason in shards.manifest.left_out.items():
-        print(f"    {name} {reason}")
+    print_left_out(shards.manifest.left_out)
+    if strays:
+        print(f"  passed over: {describe_strays(strays)}")

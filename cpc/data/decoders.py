@@ -1,6 +1,5 @@
 """How each modality turns a stored file into the encoder's input."""
 
-import io
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -9,8 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cpc.data import audio, images, phones
-from cpc.data.lists import AUDIO_SUFFIXES, UNREADABLE_SUFFIXES
+from cpc.data import audio, audio_files, images, phones
 from cpc.data.shards import Integers, Shards
 from cpc.errors import InputError, require_positive
 
@@ -53,14 +51,14 @@ class AudioWindows(Decoder):
         window: Samples in a crop, at 16 kHz. Shorter recordings are padded and masked.
     """
 
-    modality, suffixes = "audio", AUDIO_SUFFIXES + UNREADABLE_SUFFIXES
+    modality, suffixes = "audio", audio_files.SUFFIXES
 
     def __init__(self, window: int = 20480) -> None:
         require_positive(window=window)
         self.window = window
 
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
-        waveform = audio.decode(io.BytesIO(content))
+        waveform = audio_files.decode(content)
         count, spare = divmod(len(waveform), self.window)
         if not count:
             padded = np.pad(waveform, (0, self.window - spare))

@@ -1,17 +1,18 @@
 """Finds the files of a source folder, and works through them on all cores."""
 
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from tqdm import tqdm
 
 from cpc.hardware import usable_cores
 
-HIDDEN = (".", "@eaDir")  # The second holds a Synology server's thumbnails.
+HIDDEN = (".", "@eaDir", "$RECYCLE.BIN", "__MACOSX")  # Folders that a system makes for itself.
+MOST_NAMED = 20  # In a summary. The manifest names all.
 File = TypeVar("File")
 Done = TypeVar("Done")
 
@@ -37,11 +38,11 @@ def find_files(source: Path, suffixes: tuple[str, ...]) -> list[str]:
 
 
 def work_ahead(
-    work: Callable[[File], Done], files: Sequence[File]
+    work: Callable[[File], Done], files: Sequence[File], *, quiet: bool = False
 ) -> Iterator[tuple[File, "Future[Done]"]]:
     """Each file with its work, in order, behind a progress bar. Decoders release the GIL."""
     workers = usable_cores()
-    bar = tqdm(files, "Preparing", leave=False, unit="file", disable=None)
+    bar = tqdm(files, "Preparing", leave=False, unit="file", disable=quiet or None)
     with ThreadPoolExecutor(workers) as pool, bar:
         pending: deque[tuple[File, Future[Done]]] = deque()
         for file in bar:
@@ -49,3 +50,20 @@ def work_ahead(
             if len(pending) > 2 * workers:
                 yield pending.popleft()
         yield from pending
+
+
+def print_left_out(left_out: dict[str, str]) -> None:
+    for name, reason in list(left_out.items())[:MOST_NAMED]:
+        print(f"    {name} {reason}")
+    if len(left_out) > MOST_NAMED:
+        print(f"    and {len(left_out) - MOST_NAMED:,} more, which manifest.json names")
+
+
+def describe_strays(names: Sequence[str]) -> str:
+    kinds = Counter(PurePosixPath(name).suffix.lower() or "none" for name in names)
+    usual = ", ".join(kind for kind, _ in kinds.most_common(5))
+    return f"{len(names):,} files with other suffixes ({usual}{', ...' * (len(kinds) > 5)})"
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)

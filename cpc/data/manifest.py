@@ -6,10 +6,10 @@ from pathlib import Path
 
 from cpc.errors import InputError
 
-VERSION = 1
+VERSION = 2
 MANIFEST, INDEX = "manifest.json", "index.npy"
-SPLITS = ("train", "test")
-NO_LABEL = -1
+SPLITS = ("train", "dev", "test")
+NO_LABEL, MAX_CLASSES = -1, 10_000
 
 
 @dataclass(frozen=True)
@@ -37,4 +37,7 @@ class Manifest:
                 return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({error}); run `cpc prepare` again.") from error
-        raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade cpc.")
+        raise InputError(
+            f"{path} has format version {version}, not {VERSION}; use the cpc that wrote it, or "
+            "run `cpc prepare` again."
+        )

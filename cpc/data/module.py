@@ -91,6 +91,11 @@ class ShardDataModule(pl.LightningDataModule):
             return self.shards.manifest.content_crc32
         return zlib.crc32(repr([(each.size, each.head_crc32) for each in self._sources]).encode())
 
+    @property
+    def fingerprints(self) -> torch.Tensor | None:
+        """Those of the files that are trained on, if they are prepared. Call `setup` first."""
+        return torch.tensor(self.shards.index["fingerprint"][self._items]) if self.shards else None
+
     def train_dataloader(self) -> Loader:
         trainer = self.trainer
         assert trainer is not None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.manifest import INDEX, SPLITS, Manifest
+from cpc.data.manifest import INDEX, NO_LABEL, SPLITS, Manifest
 from cpc.errors import InputError
 
 Integers = NDArray[np.int64]
@@ -37,6 +37,17 @@ class Shards:
 
     def items(self, split: str) -> Integers:
         return np.flatnonzero(self.index["split"] == SPLITS.index(split))
+
+    def classes_of(self, task: str) -> Integers:
+        """Each item's speaker, or for `label` its class or NO_LABEL."""
+        classes: Integers = self.index["label" if task == "label" else "group"]
+        return classes
+
+    def strangers(self, task: str) -> list[str]:
+        """The classes that whole test items have and no training item has."""
+        test, train = (self.classes_of(task)[self.items(split)] for split in ("test", "train"))
+        unseen = np.setdiff1d(test[test != NO_LABEL], train)
+        return [] if task == "phone" else [self.manifest.classes[task][each] for each in unseen]
 
     def name(self, item: int) -> str:
         return str(json.loads(self.read(item, "json"))["name"])

@@ -14,8 +14,8 @@ from threading import Event
 from braceexpand import braceexpand
 
 from cpc.data.download import Download
-from cpc.data.lists import read_lines
 from cpc.data.manifest import MANIFEST
+from cpc.data.text_files import read_lines
 from cpc.data.urls import is_url, without_secrets
 from cpc.errors import InputError
 

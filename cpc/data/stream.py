@@ -151,7 +151,7 @@ class Stream(IterableDataset[Batch]):
                     if not self._skip_bad:
                         raise InputError(
                             f"{name} in {source.name} {error}; "
-                            "run again with --data.skip_bad true to leave such files out."
+                            "or run again with --data.skip_bad true to leave such files out."
                         ) from error
                     cut, problem = [], str(error)
                 if not cut and sweep == self._start.sweep:

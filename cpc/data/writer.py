@@ -1,5 +1,6 @@
 """Writes samples as WebDataset shards, so that an interruption leaves nothing that looks whole."""
 
+import hashlib
 import io
 import json
 import os
@@ -10,23 +11,45 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
 
-from cpc.data.manifest import INDEX, MANIFEST, SPLITS, Manifest
+from cpc.data.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, Manifest
 from cpc.errors import InputError
 
-SHARD_BYTES = 2**29
+SHARD_BYTES, PIECE_BYTES = 2**29, 2**20
 PARTIAL = ".partial"
+
+
+Member = bytes | IO[bytes]  # A file for what may be too large for memory. Writing closes it.
 
 
 class Sample(NamedTuple):
     name: str
     split: str
-    group: int  # The class of the speaker or of the image, or NO_LABEL.
     length: int  # In the modality's own unit; for audio, samples.
-    members: dict[str, bytes]  # By file extension.
+    members: dict[str, Member]  # By file extension.
+    fingerprint: int
+    group: int = NO_LABEL  # Its speaker.
+    label: int = NO_LABEL
+
+
+def fingerprint(content: Member) -> int:
+    """Tells whether two sets of shards hold the same recording, image or book."""
+    digest = hashlib.sha256()
+    for piece in _pieces(_as_file(content)):
+        digest.update(piece)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)
+
+
+def _as_file(content: Member) -> IO[bytes]:
+    return io.BytesIO(content) if isinstance(content, bytes) else content
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(PIECE_BYTES), b"")
 
 
 class ShardWriter:
@@ -58,7 +81,7 @@ class ShardWriter:
     def finish(
         self, modality: str, classes: dict[str, list[str]], left_out: dict[str, str]
     ) -> None:
-        columns = ["shard", "split", "group", "length"]
+        columns = ["shard", "split", "group", "label", "length", "fingerprint"]
         columns += [f"{each}_{part}" for each in self._extensions for part in ("offset", "size")]
         index = io.BytesIO()
         np.save(index, np.array(self._rows, "<i8").view([(column, "<i8") for column in columns]))
@@ -73,7 +96,10 @@ class ShardWriter:
 
     def _write_shard(self, name: str, samples: Iterator[Sample], shard_bytes: int) -> None:
         first = self._samples
-        with self._create(name) as file, tarfile.open(fileobj=file, mode="w") as tar:
+        with (
+            self._create(name) as file,
+            tarfile.TarFile(fileobj=file, mode="w", copybufsize=PIECE_BYTES) as tar,
+        ):
             for sample in samples:
                 self._write_sample(tar, sample)
                 if file.tell() >= shard_bytes:
@@ -82,18 +108,21 @@ class ShardWriter:
         self._shards.append({"name": name, "bytes": size, "samples": self._samples - first})
 
     def _write_sample(self, tar: tarfile.TarFile, sample: Sample) -> None:
-        about = json.dumps({"name": sample.name, "group": sample.group}).encode()
-        members, spans = {"json": about, **sample.members}, {}
+        about = {"name": sample.name, "group": sample.group, "label": sample.label}
+        members, spans = {"json": json.dumps(about).encode(), **sample.members}, {}
         self._checksum = zlib.crc32(sample.split.encode(), self._checksum)
         for extension, content in members.items():
             # Keys are numbers, as WebDataset would merge names that are equal up to a dot.
             member = tarfile.TarInfo(f"{self._samples:09d}.{extension}")
-            member.size = len(content)
-            spans[extension] = tar.offset + tarfile.BLOCKSIZE, len(content)
-            tar.addfile(member, io.BytesIO(content))
-            self._checksum = zlib.crc32(content, self._checksum)
-        split = SPLITS.index(sample.split)
-        self._rows.extend([len(self._shards), split, sample.group, sample.length])
+            with _as_file(content) as file:
+                for piece in _pieces(file):
+                    self._checksum = zlib.crc32(piece, self._checksum)
+                    member.size += len(piece)
+                spans[extension] = tar.offset + tarfile.BLOCKSIZE, member.size
+                file.seek(0)
+                tar.addfile(member, file)
+        self._rows.extend([len(self._shards), SPLITS.index(sample.split)])
+        self._rows.extend([sample.group, sample.label, sample.length, sample.fingerprint])
         self._rows.extend(chain(*(spans.get(each, (0, 0)) for each in self._extensions)))
         self._samples += 1
 

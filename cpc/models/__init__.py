@@ -3,7 +3,7 @@
 Axes: B batch, S positions, T frames, Dz latent, Dc context.
 """
 
-from cpc.models.backbone import Backbone, Features
+from cpc.models.backbone import Backbone, Features, StreamState
 from cpc.models.convnet import ConvNetEncoder
 from cpc.models.grid import PixelCNNContext, RowGRUContext
 from cpc.models.interfaces import PADDING, AudioEncoder, Context, Encoder, State
@@ -32,6 +32,7 @@ __all__ = [
     "ResNetV2Encoder",
     "RowGRUContext",
     "State",
+    "StreamState",
     "TorchvisionEncoder",
     "TransformerContext",
     "WaveformEncoder",

@@ -1,19 +1,25 @@
 """An encoder and its context network: all that probes and exporters see of a trained model."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cpc.errors import InputError
-from cpc.models.interfaces import AudioEncoder, Context, Encoder
+from cpc.models.interfaces import AudioEncoder, Context, Encoder, State
 from cpc.models.patches import ImageEncoder
 
 
 class Features(NamedTuple):
     z: Tensor  # [B, *S, Dz]
     c: Tensor  # [B, *S, Dc]
+
+
+class StreamState(NamedTuple):
+    pending: Tensor  # [B, samples] that frames to come will see
+    memory: State | None
+    has_ended: bool
 
 
 class Backbone(nn.Module):
@@ -27,25 +33,37 @@ class Backbone(nn.Module):
         self.encoder, self.context = encoder, context
 
     def forward(self, inputs: Tensor) -> Features:
+        z = self.encoder(self._checked(inputs))
+        c, _ = self.context(z)
+        return Features(z, c)
+
+    def stream(
+        self, chunk: Tensor, state: StreamState | None = None, *, last: bool = False
+    ) -> tuple[Features, StreamState]:
+        """The frames that `chunk` [B, samples] completes, which may be none, and the next state.
+
+        Joined, they are the features of the whole. The final frames come only with `last`.
+        """
+        if not isinstance(self.encoder, AudioEncoder):
+            raise InputError(
+                f"{type(self.encoder).__name__} reads no audio; call the model itself."
+            )
+        if state and state.has_ended:
+            raise InputError("that state is from a last chunk; start again with state=None.")
+        pending, memory, _ = state or (None, None, False)
+        z, pending = self.encoder.stream(self._checked(chunk), pending, last=last)
+        c = z.new_zeros(len(z), 0, self.context.dim)
+        if z.shape[1]:
+            c, memory = self.context(z, None, memory)
+        return Features(z, c), StreamState(pending, memory, last)
+
+    def _checked(self, inputs: Tensor) -> Tensor:
+        if not isinstance(inputs, Tensor | np.ndarray | list):
+            raise InputError(f"the input is a {type(inputs).__name__}; pass a tensor or an array.")
         inputs = torch.as_tensor(inputs)
         weight = next(self.parameters(), None)
         if inputs.is_floating_point() and weight is not None:
             inputs = inputs.to(weight.dtype)  # soundfile and numpy give float64.
         if not torch.compiler.is_compiling():  # A traced graph cannot branch on values.
             self.encoder.check(inputs)
-        z = self.encoder(inputs)
-        c, _ = self.context(z)
-        return Features(z, c)
-
-
-def encode_in_chunks(
-    encoder: AudioEncoder, context: Context | None, audio: Tensor, *, frames: int
-) -> Iterator[Tensor]:
-    """Yield c, or z if there is no `context`, for `audio` [B, samples], `frames` at a time."""
-    padded, state = encoder.pad(audio), None
-    for first in range(0, audio.shape[1] // encoder.hop, frames):
-        start = first * encoder.hop
-        features = encoder.encode(padded[:, start : start + encoder.samples_seen(frames)])
-        if context is not None:
-            features, state = context(features, None, state)
-        yield features
+        return inputs

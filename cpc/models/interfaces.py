@@ -100,6 +100,8 @@ class AudioEncoder(Encoder):
 
     def __init__(self, *, dim: int, hop: int, receptive_field: int) -> None:
         super().__init__(dim=dim)
+        if not 0 < hop <= receptive_field:
+            raise InputError(f"hop={hop} must be from 1 to receptive_field={receptive_field}.")
         self.hop, self.receptive_field = hop, receptive_field
         self.left_padding = (receptive_field - hop) // 2
         self.first_centre = (receptive_field - 1) / 2 - self.left_padding  # In samples.
@@ -109,8 +111,22 @@ class AudioEncoder(Encoder):
         """Map `padded` [B, (T - 1) * hop + receptive_field] to [B, T, Dz]."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        z, frames = self.encode(self.pad(inputs)), inputs.shape[1] // self.hop
-        if z.shape[1:] != (frames, self.dim):
+        return self._latents_of(self.pad(inputs), inputs.shape[1] // self.hop)
+
+    def stream(self, chunk: Tensor, pending: Tensor | None, *, last: bool) -> tuple[Tensor, Tensor]:
+        """The latents that `chunk` [B, samples] completes, and the samples that stay pending."""
+        _require_audio(chunk, least=0)
+        if pending is None:
+            pending = chunk.new_zeros(len(chunk), self.left_padding)
+        pending = torch.cat([pending, chunk], dim=1)
+        spare = self.left_padding if last else self.receptive_field - self.hop
+        if (frames := (pending.shape[1] - spare) // self.hop) < 1:
+            return pending.new_zeros(len(pending), 0, self.dim), pending
+        padded = F.pad(pending, (0, self.samples_seen(frames) - pending.shape[1]))
+        return self._latents_of(padded, frames), pending[:, frames * self.hop :]
+
+    def _latents_of(self, padded: Tensor, frames: int) -> Tensor:
+        if (z := self.encode(padded)).shape[1:] != (frames, self.dim):
             raise InputError(
                 f"{type(self).__name__}.encode gave {list(z.shape[1:])} where its hop, receptive "
                 f"field and dim promise {[frames, self.dim]}; correct those, and pad nothing."
@@ -123,11 +139,7 @@ class AudioEncoder(Encoder):
 
     def pad(self, audio: Tensor) -> Tensor:
         """Extend `audio` [B, samples] with silence, to exactly what its frames see."""
-        if audio.ndim != 2 or audio.shape[1] < self.hop or not audio.is_floating_point():
-            raise InputError(
-                f"audio is {audio.dtype} {list(audio.shape)}; pass floats in -1 to 1, "
-                f"shaped [batch, samples], with at least {self.hop} samples."
-            )
+        _require_audio(audio, least=self.hop)
         samples = audio.shape[1]
         seen = self.samples_seen(samples // self.hop)
         return F.pad(audio, (self.left_padding, seen - self.left_padding - samples))
@@ -138,6 +150,14 @@ class AudioEncoder(Encoder):
     def segment(self, z: Tensor, lengths: Tensor) -> Tensor:
         is_real = torch.arange(z.shape[1], device=z.device) < (lengths // self.hop)[:, None]
         return super().segment(z, lengths).where(is_real, PADDING)
+
+
+def _require_audio(audio: Tensor, *, least: int) -> None:
+    if audio.ndim != 2 or audio.shape[1] < least or not audio.is_floating_point():
+        raise InputError(
+            f"audio is {audio.dtype} {list(audio.shape)}; pass floats in -1 to 1, shaped "
+            f"[batch, samples]{f', with at least {least} samples' if least else ''}."
+        )
 
 
 class Context(Part):

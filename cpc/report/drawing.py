@@ -35,6 +35,10 @@ STYLE: Any = {
 }
 
 
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 

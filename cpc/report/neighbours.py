@@ -16,6 +16,7 @@ from cpc.models import ImageEncoder
 from cpc.report.drawing import panels
 from cpc.report.study import Run, Variant, picture_each
 from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.extraction import images_at_once
 
 QUERIES, NEIGHBOURS = 6, 7
 MOST_IMAGES, MOST_PIXELS = 2000, 2**22  # That are searched.
@@ -61,7 +62,7 @@ def _gallery(run: Run, data: Path | None, trust: Sequence[str]) -> Tensor:
     items = items[: min(MOST_IMAGES, max(2 * NEIGHBOURS, MOST_PIXELS // decoder.size**2))]
     images = CentreBatches(shards, items, decoder, size=len(items))[0].inputs
     with torch.no_grad():
-        z = torch.cat([encoder(each) for each in images.split(1 + 2**16 // decoder.size**2)])
+        z = torch.cat([*map(encoder, images.split(images_at_once(decoder.size, images.device)))])
     chosen, patches = nearest(z.flatten(1, 2), QUERIES, NEIGHBOURS)
     return encoder.cut(images)[chosen, patches // z.shape[2], patches % z.shape[2]]
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from cpc.data.shards import Shards
 from cpc.errors import InputError
+from cpc.report.drawing import printable
 from cpc.runs.directory import read_record
 from cpc.runs.files import RECORD
 from cpc.runs.metrics import read_metrics
@@ -78,7 +79,7 @@ class Run:
         if folder is None or not Path(folder).exists():
             raise InputError("its shards are not here; give a prepared folder with --data.")
         shards = Shards(folder)
-        if (shards.manifest.modality == "images") != self.is_of_images:
+        if shards.manifest.modality != self.record["modality"]:
             raise InputError(f"{folder} holds {shards.manifest.modality}; give another --data.")
         return shards
 
@@ -134,10 +135,6 @@ def picture_each(
         except (InputError, OSError) as error:
             notes.append(f"No {what} for {variant.label}: {error}")
     return pictures, notes
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in text)
 
 
 def _find_runs(paths: Sequence[Path]) -> Iterator[Run]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from scipy import stats
 
 from cpc.report.study import STOPPED, Run, Study, Variant
-from cpc.runs.results import OTHER_SCORES, PLAIN_ROWS, ROW_NAMES, Result, tag, usual
+from cpc.runs.results import OTHER_SCORES, PLAIN_ROWS, ROW_NAMES, Result, overlap_note, tag, usual
 
 
 class Difference(NamedTuple):
@@ -81,8 +81,8 @@ def build_table(study: Study) -> Table:
             notes.append(f"{run.name} is unfinished; its `cpc fit` command continues it.")
         elif missing := [each.title for each in probes if run.step not in each.results(run)]:
             notes.append(f"{run.name} has no probe at step {run.step:,} for: {'; '.join(missing)}.")
-        if any(result["pretrained_on_these_shards"] is False for result in run.results):
-            notes.append(f"{run.name} was pretrained on other shards, which may hold test files.")
+        doubtful = [each for each in run.results if each["test_files_seen_in_pretraining"] != 0]
+        notes += dict.fromkeys(f"{run.name}: {overlap_note(each)}" for each in doubtful)
     return Table(columns, rows + _baselines(study, columns), notes)
 
 
@@ -91,7 +91,7 @@ def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
     has_one_corpus = len({each["data_crc32"] for each in distinct}) == 1
     titles = []
     for protocol in distinct:
-        defaults = usual(protocol["task"]).items()
+        defaults = usual(protocol["unit"]).items()
         unusual = [f"{key} {protocol[key]}" for key, value in defaults if protocol[key] != value]
         unusual += [] if has_one_corpus else [f"data {protocol['data_crc32']:08x}"]
         titles.append(", ".join([f"{protocol['task'].capitalize()}s", *unusual]))

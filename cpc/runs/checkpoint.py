@@ -1,5 +1,6 @@
 """Checkpoints that load alone, and run no code from the file. This module needs no Lightning."""
 
+import hashlib
 import json
 import pkgutil
 import zipfile
@@ -55,6 +56,7 @@ def _describe(part: Part) -> dict[str, Any]:
 class Checkpoint:
     path: Path
     content: dict[str, Any]
+    sha256: str  # Of the file.
 
     @classmethod
     def read(cls, run_or_file: str | PathLike[str]) -> "Checkpoint":
@@ -68,6 +70,8 @@ class Checkpoint:
                 if zipfile.ZipFile(file).testzip():  # torch.load skips the archive's checksums.
                     raise zipfile.BadZipFile
                 file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                file.seek(0)
                 content = torch.load(file, map_location="cpu", weights_only=True)
                 version = content[KEY]["version"]
             except Exception as error:
@@ -76,7 +80,7 @@ class Checkpoint:
                 ) from error
         if version != VERSION:
             raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade cpc.")
-        return cls(path, content)
+        return cls(path, content, digest)
 
     @property
     def step(self) -> int:
@@ -90,6 +94,11 @@ class Checkpoint:
     def view(self) -> dict[str, int]:
         """For images, the `size` and `resize` of the crops that the network was trained on."""
         return dict(self.content[KEY].get("view", {}))
+
+    @property
+    def fingerprints(self) -> torch.Tensor | None:
+        """Those of the files that it was trained on. Streamed shards have none."""
+        return self.about.get("fingerprints")
 
     @property
     def run(self) -> dict[str, Any] | None:

@@ -2,13 +2,15 @@
 
 import json
 import zlib
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cpc.errors import InputError
 from cpc.runs.files import PROBES, replacing
 
-VERSION = 1
+VERSION = 2
 TASKS = ("phone", "speaker", "label")
 PLAIN_ROWS = {"mfcc": "MFCC", "pixels": "pixels"}  # The baselines that depend on no network.
 ROW_NAMES = {"cpc": "CPC", "random": "random weights", "supervised": "supervised"} | PLAIN_ROWS
@@ -16,11 +18,34 @@ OTHER_SCORES = {"top5_accuracy": "top-5", "neighbour_accuracy": "neighbours"}  #
 Result = dict[str, Any]
 
 
-def usual(task: str) -> dict[str, Any]:
-    """The protocol's choices that apply to `task`, with their defaults."""
-    if task == "label":
-        return {"features": "z", "hidden": None, "sgd": None, "seed": 0}
-    return {"features": "c", "alignment": "centre", "hidden": None, "seed": 0}
+def usual(unit: str) -> dict[str, Any]:
+    """The choices that apply where each `unit` has a label, with their defaults."""
+    choices: dict[str, dict[str, Any]] = {
+        "frame": {"features": "c", "alignment": "centre", "hidden": None},
+        "file": {"features": "c", "hidden": None},
+        "image": {"features": "z", "hidden": None, "sgd": None},
+    }
+    return choices[unit] | {"seed": 0}
+
+
+def by_class(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:
+    """The figures of each class that the test has, from counts of true and chosen classes."""
+    chosen: dict[str, dict[str, int]] = {}
+    for (true, guess), count in sorted(pairs.items()):
+        chosen.setdefault(names[true], {})[names[guess]] = count
+    totals = {name: sum(counts.values()) for name, counts in chosen.items()}
+    return {
+        name: {"accuracy": own.get(name, 0) / totals[name], "count": totals[name], "taken_for": own}
+        for name, own in chosen.items()
+    }
+
+
+def overlap_note(result: Result) -> str:
+    """Whether pretraining saw the test files."""
+    seen, files = result["test_files_seen_in_pretraining"], result["protocol"]["files"]["test"]
+    if seen is None:
+        return "Pretraining kept no record of its files, so it may have seen these test files."
+    return f"Pretraining saw {f'{seen:,}' if seen else 'none'} of the {files:,} test files."
 
 
 def tag(protocol: dict[str, Any], supervised_steps: int | None = None) -> str:
@@ -48,7 +73,7 @@ def read_result(path: Path) -> Result | None:
     except (OSError, ValueError, TypeError, KeyError):
         return None
     if version != VERSION:
-        raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade cpc.")
+        raise InputError(f"{path} has format version {version}, not {VERSION}; upgrade or move it.")
     return result
 
 

@@ -202,6 +202,7 @@ class Pretrain(pl.LightningModule):
         checkpoint[checkpoints.KEY] = self._description | {
             "view": self.data.decoder.view(),
             "compiled": self._compile,
+            "fingerprints": self.data.fingerprints,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -12,11 +12,12 @@ from cpc.bounds import NWJ_CAP
 from cpc.contrast import Objective
 from cpc.contrast.readout import BOUNDS, ceilings, read_out
 from cpc.data.held_out import Examples, HeldOut
+from cpc.data.manifest import NO_LABEL
 from cpc.data.shards import Shards
 from cpc.errors import DivergedError
 from cpc.models import PADDING, AudioEncoder, Backbone
 from cpc.tasks.probe.audio import AudioLabelling
-from cpc.tasks.probe.labelling import UNLABELLED, Task
+from cpc.tasks.probe.labelling import Task
 
 REFERENCE_LATENTS = 4096
 TASKS: tuple[Task, ...] = ("phone", "speaker")
@@ -69,7 +70,7 @@ class Yardstick:
         figures |= {"rankme/c": rankme(unseen.c[real]), "rankme/z": rankme(unseen.z[real])}
         for task, labels in self._labels.items():
             train, dev = (each.to(real.device) for each in labels)
-            is_train, is_dev = train != UNLABELLED, dev != UNLABELLED
+            is_train, is_dev = train != NO_LABEL, dev != NO_LABEL
             if is_train.any() and is_dev.any():
                 guesses = discriminate(seen.c[is_train], train[is_train], unseen.c[is_dev])
                 figures[f"online_probe/{task}"] = (guesses == dev[is_dev]).float().mean().item()

@@ -58,4 +58,4 @@ def labelled_levels(shards, split):
     classes = [*shards.manifest.classes.get("label", []), None]
     items = shards.items(split)
     levels = (images.decode(images.read(shards, item)).getpixel((0, 0))[0] for item in items)
-    return dict(zip(levels, (classes[each] for each in shards.index["group"][items]), strict=True))
+    return dict(zip(levels, (classes[each] for each in shards.index["label"][items]), strict=True))

@@ -28,3 +28,14 @@ def waveforms(shards):
         shards.name(item): audio.read_windows(shards, np.array([item]), np.array([0]), length)[0]
         for item, length in enumerate(shards.index["length"])
     }
+
+
+def textgrid(**tiers):
+    """Praat's short text form of interval tiers, each a list of (start, end, label)."""
+    end = max(each[-1][1] for each in tiers.values())
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", 0, end, "<exists>"]
+    lines.append(len(tiers))
+    for name, intervals in tiers.items():
+        lines += ['"IntervalTier"', f'"{name}"', 0, end, len(intervals)]
+        lines += [each for start, stop, label in intervals for each in (start, stop, f'"{label}"')]
+    return "\n".join(map(str, lines))

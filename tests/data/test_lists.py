@@ -1,10 +1,13 @@
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cpc.data import phones
-from cpc.data.lists import Names, read_alignments, read_list
+from cpc.data.lists import Names, read_list
+from cpc.data.manifest import SPLITS
 from cpc.data.splits import hold_out
 from cpc.errors import InputError
 from tests.data.recordings import prepare, tone, write
@@ -35,19 +38,14 @@ def test_a_name_that_fits_two_files_is_refused():
         names.find("1", "here")
 
 
-@pytest.mark.parametrize(
-    "line", ["19-198-0001 0 7 7", "19-198-0001\t0\t7\t7\t\t", "19-198-0001,0,7,7"]
-)
-def test_alignments_take_any_usual_separator(tmp_path, line):
-    (tmp_path / "labels").write_text(line + "\r\n")
-    assert read_alignments(tmp_path / "labels", Names(FILES))[FILES[0]].tolist() == [0, 7, 7]
-
-
-@pytest.mark.parametrize("labels", ["0 AA", "0 -1", "0 1.5", "0 99999", "0\n19-198-0001 1"])
-def test_a_bad_label_names_its_line(tmp_path, labels):
-    (tmp_path / "labels").write_text(f"19-198-0001 {labels}")
-    with pytest.raises(InputError, match=r"labels, line \d"):
-        read_alignments(tmp_path / "labels", Names(FILES))
+def test_a_name_is_found_as_windows_and_spreadsheets_change_it():
+    names = Names(["x/007.wav", "x/Take.wav", "y/take.wav", "y/take.flac", "y/TAKE.flac"])
+    assert names.find("7", "here") == "x/007.wav" == names.find("C:\\X\\007.WAV", "here")
+    assert names.find("Take", "here") == "x/Take.wav"
+    assert [names.find(each, "here") for each in ("y/take.flac", "TAKE")] == [
+        "y/take.flac",
+        "y/TAKE.flac",
+    ]
 
 
 @pytest.fixture
@@ -62,7 +60,7 @@ def corpus(tmp_path, monkeypatch):
 def test_lists_decide_the_split_and_the_rest_is_named(corpus):
     shards = prepare(corpus, "--train_list", "b.txt", "--test_list", "a.txt")
     assert [shards.name(*shards.items(split)) for split in ("train", "test")] == ["b.wav", "a.wav"]
-    assert shards.manifest.left_out == {"c.wav": "is in neither list"}
+    assert shards.manifest.left_out == {"c.wav": "is in no list"}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +69,9 @@ def test_lists_decide_the_split_and_the_rest_is_named(corpus):
         (["--train_list", "a.txt", "--test_list", "a.txt"], "keep it in one"),
         (["--train_list", "a.txt"], "give both"),
         (["--train_list", "a.txt", "--test_list", "gone.txt"], "gone.txt: No such file"),
-        (["--alignments", "audio"], "is a folder"),
+        (["--alignments", "audio"], "holds no .TextGrid"),
+        (["--tier", "phones"], "add --alignments"),
+        (["--by_speaker"], "needs three speakers"),
         (["--alignment", "a.txt"], "did you mean --alignments?"),
     ],
 )
@@ -93,3 +93,41 @@ def test_holding_out_is_seeded_and_leaves_every_group_a_member(groups, seed):
     assert np.array_equal(is_held, hold_out(groups, share=0.1, seed=seed))
     assert set(groups[~is_held]) == set(groups)
     assert is_held.sum() == min(len(groups) - len(set(groups)), max(1, round(0.1 * len(groups))))
+
+
+def write_speakers(root, speakers=10, files=10):
+    for number in range(speakers * files):
+        write(root / f"audio/{number % speakers}/{number}.wav", tone(500 + number))
+
+
+def names_by_split(shards):
+    return {split: {*map(shards.name, shards.items(split))} for split in SPLITS}
+
+
+def test_the_drawn_split_is_seeded_and_covers_every_speaker(tmp_path):
+    write_speakers(tmp_path)
+    draws = []
+    for options in [], ["--seed", 0], ["--seed", 1]:
+        draws.append(names_by_split(prepare(tmp_path, *options)))
+        shutil.rmtree(tmp_path / "shards")
+    assert draws[0] == draws[1] != draws[2]
+    assert [len(each) for each in draws[0].values()] == [80, 10, 10]
+    assert all(len({name[0] for name in each}) == 10 for each in draws[0].values())
+
+
+def test_a_split_by_speaker_shares_none(tmp_path):
+    write_speakers(tmp_path, files=3)
+    splits = names_by_split(prepare(tmp_path, "--by_speaker")).values()
+    speakers = [{name[0] for name in each} for each in splits]
+    assert [len(each) for each in speakers] == [8, 1, 1] and len(set().union(*speakers)) == 10
+
+
+def test_no_copy_of_a_training_file_is_drawn_for_testing(tmp_path):
+    for number in range(30):
+        for name in f"{number}.wav", f"{number}.ogg" if number % 2 else f"copy of {number}.flac":
+            write(tmp_path / "audio" / name, np.rint(2**15 * tone(500 + number)).astype(np.int16))
+    shards = prepare(tmp_path)
+    prints = {split: {*shards.index["fingerprint"][shards.items(split)]} for split in SPLITS}
+    assert len(shards.index) == 60 and not prints["train"] & (prints["dev"] | prints["test"])
+    lengths = {split: {*shards.index["length"][shards.items(split)]} for split in SPLITS}
+    assert not lengths["train"] & (lengths["dev"] | lengths["test"])

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 import webdataset
 
-from cpc.data import audio, phones
+from cpc.data import audio_files, phones
 from cpc.data.shards import Shards
 from cpc.data.writer import Sample, ShardWriter
 from cpc.errors import InputError
@@ -125,7 +125,7 @@ def test_a_used_folder_is_never_overwritten(shards, refusal):
 def test_samples_span_shards_in_order(tmp_path):
     contents = [bytes([number]) * 9000 for number in range(11)]
     with ShardWriter(tmp_path, ["bin"]) as writer:
-        samples = (Sample(str(c[0]), "train", 0, 1, {"bin": c}) for c in contents)
+        samples = (Sample(str(c[0]), "train", 1, {"bin": c}, 0) for c in contents)
         writer.write(samples, shard_bytes=30000)
         writer.finish("bytes", {}, {})
     shards = Shards(tmp_path)
@@ -142,8 +142,8 @@ def test_a_truncated_file_is_named(tmp_path, name):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"version": 2}')
-    with pytest.raises(InputError, match="version 2"):
+    (tmp_path / "manifest.json").write_text('{"version": 9}')
+    with pytest.raises(InputError, match="version 9"):
         Shards(tmp_path)
 
 
@@ -158,4 +158,4 @@ def test_the_papers_own_labels_and_lists_fit_real_librispeech(real_data, tmp_pat
     assert sorted(len(phones.read(shards, item)) for item in labelled) == [508, 1119]
     for name, got in waveforms(shards).items():
         assert np.array_equal(got, soundfile.read(folder / "test_db" / name, dtype="float32")[0])
-        assert np.array_equal(got, audio.read_file(folder / "test_db" / name))
+        assert np.array_equal(got, audio_files.decode((folder / "test_db" / name).read_bytes()))

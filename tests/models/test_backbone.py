@@ -7,7 +7,6 @@ import torch
 
 from cpc import models
 from cpc.errors import InputError
-from cpc.models.backbone import encode_in_chunks
 
 ENCODERS = {
     "waveform": partial(models.WaveformEncoder, channels=[8] * 5),
@@ -67,8 +66,23 @@ def test_alone_padded_and_chunked_give_the_same_features(backbone, samples):
     batch[1, :samples], batch[1, samples:] = clip, 0
     alone, frames = backbone(clip), samples // 160
     torch.testing.assert_close([each[1:2, :frames] for each in backbone(batch)], list(alone))
-    chunks = encode_in_chunks(backbone.encoder, backbone.context, clip, frames=3)
-    torch.testing.assert_close(torch.cat(list(chunks), dim=1), alone.c)
+    for cuts in [], [0, 1, 1, 161, 463, samples], range(7, samples, 301):
+        chunks, state, pieces = clip.tensor_split(sorted(cuts), dim=1), None, []
+        for number, chunk in enumerate(chunks, start=1):
+            features, state = backbone.stream(chunk, state, last=number == len(chunks))
+            pieces.append(features)
+        joined = [torch.cat(each, dim=1) for each in zip(*pieces, strict=True)]
+        torch.testing.assert_close(joined, list(alone))
+
+
+def test_a_stream_holds_back_no_frame_and_ends_once(backbone):
+    needed = backbone.encoder.receptive_field - backbone.encoder.left_padding
+    nothing, state = backbone.stream(noise(1, needed - 1))
+    first, state = backbone.stream(noise(1, 1), state)
+    assert (nothing.c.shape[1], first.c.shape[1]) == (0, 1)
+    _, state = backbone.stream(noise(1, 0), state, last=True)
+    with pytest.raises(InputError, match="last chunk"):
+        backbone.stream(noise(1, 500), state)
 
 
 def test_silence_gives_finite_features_and_gradients(backbone):

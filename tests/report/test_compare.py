@@ -41,8 +41,8 @@ def forge(run, tmp_path):
         content["config"]["seed_everything"] = seed
         content["config"]["model"] |= model
         (folder / "run.json").write_text(json.dumps(content))
-        result = {"version": 1, "run_id": name, "step": step, "accuracy": accuracy, "network": {}}
-        result |= {"protocol": PROTOCOL | dict(protocol), "pretrained_on_these_shards": True}
+        result = {"version": 2, "run_id": name, "step": step, "accuracy": accuracy, "network": {}}
+        result |= {"protocol": PROTOCOL | dict(protocol), "test_files_seen_in_pretraining": 0}
         details = {"cpc": {"accuracy": accuracy}, "mfcc": {"accuracy": 0.25}}
         result |= {"baselines": {"mfcc": 0.25}, "details": details}
         (folder / f"{len(list(folder.iterdir()))}.json").write_text(json.dumps(result))

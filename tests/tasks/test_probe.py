@@ -1,6 +1,8 @@
 import json
 import shutil
+from collections import Counter
 from tempfile import TemporaryFile
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from cpc.data import phones
 from cpc.data.shards import Shards
 from cpc.data.synthetic import write_corpus
 from cpc.tasks.probe import Protocol, evaluation, store
-from cpc.tasks.probe.audio import AudioLabelling
+from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
 from cpc.tasks.probe.labelling import Network
 from cpc.tasks.probe.store import FeatureStore, Labelled
 from tests.data.recordings import prepare, tone, waveforms, write
@@ -30,7 +32,8 @@ def quick(monkeypatch):
 
 
 def extract(encoder, context, labelling, items):
-    return [each for _, each in labelling.extract(Network(encoder, context, {}), items, CPU)]
+    pieces = [each for _, each in labelling.extract(Network(encoder, context, {}), items, CPU)]
+    return map(torch.cat, zip(*pieces, strict=True))
 
 
 def fit(bench, pieces):
@@ -63,9 +66,9 @@ def clicks(tmp_path):
 @pytest.mark.parametrize("receptive_field", [160, 400, 465, 720])
 def test_labels_meet_the_frames_at_their_time(clicks, receptive_field):
     items, encoder = clicks.items("train"), Peak(receptive_field)
-    ((features, labels),) = extract(encoder, None, AudioLabelling(clicks, "phone"), items)
+    features, labels = extract(encoder, None, AudioLabelling(clicks, "phone"), items)
     assert torch.equal(features[:, 0] * 2, labels.float())
-    ((features, labels),) = extract(encoder, None, AudioLabelling(clicks, "phone", "start"), items)
+    features, labels = extract(encoder, None, AudioLabelling(clicks, "phone", "start"), items)
     assert torch.equal(features[1:, 0] * 2, labels[:-1].float())
 
 
@@ -80,14 +83,15 @@ def test_supervised_windows_are_aligned_too(clicks):
 
 
 def test_extraction_gives_each_file_its_own_features_in_any_order(run, tmp_path):
-    for number, samples in enumerate([500, 9000, 3000, 250_000]):
+    for number, samples in enumerate([500, 128_000, 150_000, 250_000]):
         write(tmp_path / f"audio/{number}/a.wav", np.random.default_rng(0).normal(0, 0.1, samples))
     shards, model = prepare(tmp_path), cpc.load(run)
     audio, labelling = waveforms(shards), AudioLabelling(shards, "speaker")
     for items in np.array([0, 1, 2, 3]), np.array([2, 0]):
-        for features, labels in extract(model.encoder, model.context, labelling, items):
-            alone = model(torch.from_numpy(audio[f"{labels[0]}/a.wav"])[None]).c[0]
-            torch.testing.assert_close(features, alone, atol=1e-5, rtol=0)
+        features, labels = extract(model.encoder, model.context, labelling, items)
+        for item in items.tolist():
+            alone = model(torch.from_numpy(audio[f"{item}/a.wav"])[None]).c[0]
+            torch.testing.assert_close(features[labels == item], alone, atol=1e-5, rtol=0)
 
 
 def test_the_store_serves_every_frame_once_in_bounded_pieces(monkeypatch):
@@ -135,11 +139,12 @@ def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypa
     def mislabel_test(name, network, split):
         reads.append(split)
         for piece in features(name, network, split):
-            yield piece._replace(labels=piece.labels + (split == "test"))
+            yield piece._replace(labels=(piece.labels + (split == "test")) % 20)
 
     monkeypatch.setattr(bench, "features", mislabel_test)
     spoilt = bench.probe("mfcc", bench.labelling.plain_network())
     assert reads == ["train", "dev", "test"]
+    assert spoilt.pop("per_class") != honest.pop("per_class")
     assert spoilt.pop("accuracy") < honest.pop("accuracy") and spoilt == honest
 
 
@@ -170,6 +175,12 @@ def test_the_result_carries_baselines_and_protocol(run, shards, tmp_path, quick,
     assert {"task": "phone", "features": "z", "unit": "frame"}.items() <= result["protocol"].items()
     assert len({row["test_frames"] for row in result["details"].values()}) == 1
     assert f"{result['accuracy']:.1%}" in capsys.readouterr().out
+    shards = Shards(shards)
+    truth = np.concatenate([phones.read(shards, item) for item in shards.items("test")])
+    counts = Counter(shards.manifest.classes["phone"][each] for each in truth)
+    assert {name: row["count"] for name, row in result["per_class"].items()} == counts
+    hits = sum(row["accuracy"] * row["count"] for row in result["per_class"].values())
+    assert hits / len(truth) == pytest.approx(result["accuracy"])
 
 
 def test_a_task_that_the_shards_cannot_serve_is_refused(run, tmp_path, refusal):
@@ -191,14 +202,50 @@ def test_a_result_replaces_no_other_file(run, shards, tmp_path, quick, refusal):
         assert "no probe result" in refusal(*command, "--out", precious)
     for steps in "12":
         assert main([*command, "--supervised", steps]) == 0
-    first, _ = (copy / "probes").iterdir()
+    first, _ = (copy / "probes").glob("*.json")
     assert main([*command, "--out", str(first)]) == 0
 
 
-def test_a_probe_says_when_pretraining_used_other_shards(run, shards, tmp_path, quick, capsys):
-    alignments = write_corpus(tmp_path / "audio", speakers=2, utterances=4, seconds=1)
-    for data in shards, prepare(tmp_path, "--alignments", alignments).folder:
-        options = ["--data", data, "--task", "phone", "--out", tmp_path / "r.json"]
-        assert main(list(map(str, ["probe", run, *options]))) == 0
-        is_same = json.loads((tmp_path / "r.json").read_text())["pretrained_on_these_shards"]
-        assert is_same == (data == shards) != ("other shards" in capsys.readouterr().out)
+def test_a_probe_counts_the_test_files_that_pretraining_saw(
+    fit_arguments, shards, tmp_path, quick, capsys
+):
+    assert main(fit_arguments(tmp_path / "run", "--data.held_out", 0)) == 0
+    original = Shards(shards)
+    write_corpus(tmp_path / "audio", speakers=2, utterances=2, seconds=1, seed=1)
+    for number, item in enumerate([*original.items("train")[:2], original.items("test")[0]]):
+        audio = waveforms(original)[original.name(item)]
+        write(tmp_path / f"audio/speaker0/renamed{number}.flac", (audio * 2**15).astype(np.int16))
+    (tmp_path / "train").write_text("speaker0/000\nspeaker0/001\nspeaker1/000\nspeaker1/001")
+    (tmp_path / "test").write_text("renamed0\nrenamed1\nrenamed2")
+    other = prepare(tmp_path, "--train_list", tmp_path / "train", "--test_list", tmp_path / "test")
+    for data, seen, words in (shards, 0, "saw none of"), (other.folder, 2, "saw 2 of the 3 test"):
+        options = ["--data", data, "--task", "speaker", "--out", tmp_path / "r.json"]
+        assert main(list(map(str, ["probe", tmp_path / "run", *options]))) == 0
+        result = json.loads((tmp_path / "r.json").read_text())
+        assert result["test_files_seen_in_pretraining"] == seen
+        assert words in capsys.readouterr().out
+
+
+def test_files_are_classified_by_their_mean_and_classes_keep_their_names(run, tmp_path, quick):
+    rng, names, rows = np.random.default_rng(0), ["低", "<b>$x$ & y"], ["file,label"]
+    for number in range(41):
+        waveform = tone(rng.integers(900, 3000), rate=[16000, 3000][number % 2])
+        write(tmp_path / f"audio/{number}.wav", waveform + rng.normal(0, 0.01, len(waveform)))
+        rows += [f"{number}.wav,{names[number % 2]}"] * (number < 40)
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    shards, out = prepare(tmp_path, "--labels", tmp_path / "labels.csv"), tmp_path / "r.json"
+    options = ["--data", shards.folder, "--task", "label", "--supervised", 2, "--out", out]
+    assert main(list(map(str, ["probe", run, *options]))) == 0
+    result = json.loads(out.read_text())
+    assert result["protocol"]["unit"] == "file" and sum(result["protocol"]["files"].values()) == 40
+    assert result["per_class"] == {
+        n: {"accuracy": 1, "count": 2, "taken_for": {n: 2}} for n in names
+    }
+    assert set(names) <= {
+        each.text for each in ElementTree.parse(tmp_path / "r.confusion.svg").iter()
+    }
+
+    model, item = cpc.load(run), shards.items("test")[:1]
+    features, _ = extract(model.encoder, model.context, RecordingLabelling(shards, "label"), item)
+    whole = model(waveforms(shards)[shards.name(item[0])][None]).c
+    torch.testing.assert_close(features, whole.mean(dim=1))

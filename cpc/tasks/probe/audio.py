@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -13,17 +14,16 @@ from torch import Tensor
 from cpc.data import audio, phones
 from cpc.data.batches import Batches
 from cpc.data.decoders import AudioWindows
+from cpc.data.manifest import NO_LABEL
 from cpc.data.shards import Integers
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, MFCCEncoder
-from cpc.models.backbone import encode_in_chunks
-from cpc.tasks.probe.labelling import UNLABELLED, Labelling, Network
+from cpc.tasks.extraction import Piece, features_of_recordings
+from cpc.tasks.probe.labelling import WIDE_PENALTIES, Labelling, Network
 from cpc.tasks.probe.store import Labelled
 
 Alignment = Literal["centre", "start"]
 SUPERVISED_BATCH = 8
-BATCH_SECONDS = 500  # Many recordings side by side keep a recurrent network busy...
-CHUNK_SECONDS = 20  # ...and a short stretch of them at a time keeps activations small.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class AudioLabelling(Labelling):
     alignment: Alignment = "centre"
 
     unit, plain, passes, most_dev_files = "frame", "mfcc", 3, np.inf
-    penalties = 1e-3, 1e-4, 1e-5, 1e-7
+    penalties: ClassVar[tuple[float, ...]] = 1e-3, 1e-4, 1e-5, 1e-7
 
     def plain_network(self) -> Network:
         return Network(MFCCEncoder(), None, {})
@@ -41,30 +41,32 @@ class AudioLabelling(Labelling):
         return items[self._has_labels(items)]
 
     def _has_labels(self, items: Integers) -> NDArray[np.bool_]:
-        sizes = self.shards.index[f"{phones.PHONES}_size"][items]
-        return np.logical_or(sizes > 0, self.task == "speaker")
+        sizes, classes = (
+            self.shards.index[f"{phones.PHONES}_size"],
+            self.shards.classes_of(self.task),
+        )
+        return np.asarray(sizes[items] > 0 if self.task == "phone" else classes[items] != NO_LABEL)
 
     def frames_and_labels(
         self, item: int, encoder: AudioEncoder, *, start: int = 0
     ) -> tuple[Integers, Integers]:
         """Each label of `item`, and its frame when the audio is encoded from sample `start`."""
-        row = self.shards.index[item]
-        length = (row["length"] - start) // encoder.hop
-        if self.task == "speaker":
-            return np.arange(length), np.full(length, row["group"])
+        length = (self.shards.index["length"][item] - start) // encoder.hop
+        if self.task != "phone":
+            return np.arange(length), np.full(length, self.shards.classes_of(self.task)[item])
         labels = phones.read(self.shards, item)
         if self.alignment == "centre":
             times = phones.label_centres(len(labels)) - encoder.first_centre
         else:
             times = np.arange(len(labels), dtype=np.float64) * phones.LABEL_HOP
         frames = np.rint((times - start) / encoder.hop).astype(np.int64)
-        return np.minimum(frames, length - 1), labels
+        return np.minimum(frames, length - 1)[labels != NO_LABEL], labels[labels != NO_LABEL]
 
     def of_windows(
         self, items: Integers, starts: Integers, samples: int, encoder: AudioEncoder
     ) -> Tensor:
-        """The label, or UNLABELLED, of each frame [items, frames] of crops from `starts`."""
-        targets = np.full((len(items), samples // encoder.hop), UNLABELLED)
+        """The label, or NO_LABEL, of each frame [items, frames] of crops from `starts`."""
+        targets = np.full((len(items), samples // encoder.hop), NO_LABEL)
         for number in np.flatnonzero(self._has_labels(items)):
             frames, labels = self.frames_and_labels(items[number], encoder, start=starts[number])
             inside = (frames >= 0) & (frames < targets.shape[1])
@@ -74,23 +76,23 @@ class AudioLabelling(Labelling):
     def extract(
         self, network: Network, items: Integers, device: torch.device
     ) -> Iterator[tuple[int, Labelled]]:
-        shards, encoder = self.shards, _audio_encoder(network)
-        lengths = np.maximum(shards.index["length"], encoder.hop)
-        longest_first = items[np.argsort(-lengths[items], kind="stable")]
-        while len(longest_first):
-            samples = int(lengths[longest_first[0]])
-            size = max(1, BATCH_SECONDS * audio.SAMPLE_RATE // samples)
-            batch, longest_first = longest_first[:size], longest_first[size:]
-            waveforms = audio.read_windows(shards, batch, np.zeros_like(batch), samples)
-            frames = max(16, CHUNK_SECONDS * audio.SAMPLE_RATE // (encoder.hop * len(batch)))
-            with torch.no_grad():
-                inputs = torch.from_numpy(waveforms).to(device)
-                chunks = encode_in_chunks(encoder, network.context, inputs, frames=frames)
-                features = torch.cat(list(chunks), dim=1).cpu()
-            for item, sequence in zip(batch.tolist(), features, strict=True):
-                chosen, labels = map(torch.from_numpy, self.frames_and_labels(item, encoder))
-                self.require_finite(picked := sequence[chosen], item)
-                yield 1, Labelled(picked, labels)
+        encoder, begun = _audio_encoder(network), dict[int, tuple[Integers, Integers]]()
+        for item, first, features, is_last in self._pieces(network, items, device):
+            frames, labels = begun.pop(item) if first else self.frames_and_labels(item, encoder)
+            begun |= {} if is_last else {item: (frames, labels)}
+            within = slice(*frames.searchsorted([first, first + len(features)]))
+            chosen = features[torch.from_numpy(frames[within] - first)]
+            yield is_last, Labelled(chosen, torch.from_numpy(labels[within]))
+
+    def _pieces(
+        self, network: Network, items: Integers, device: torch.device
+    ) -> Iterator[Piece[int]]:
+        encoder = _audio_encoder(network)
+        lengths = dict(zip(items.tolist(), self.shards.index["length"][items], strict=True))
+        read = partial(audio.read_blocks, self.shards)
+        for piece in features_of_recordings(encoder, network.context, lengths, read, device):
+            self.require_finite(piece.features, piece.recording)
+            yield piece
 
     def training_batches(
         self, network: Network, items: Integers, *, seed: int
@@ -102,6 +104,22 @@ class AudioLabelling(Labelling):
             crops = crops._replace(starts=crops.starts - crops.starts % encoder.hop)
             targets = self.of_windows(crops.items, crops.starts, decoder.window, encoder)
             yield decoder.decode(self.shards, crops), targets
+
+
+class RecordingLabelling(AudioLabelling):
+    """One class for each recording, whose features are the mean over its frames."""
+
+    unit, passes, most_dev_files, penalties = "file", 20, 10_000, WIDE_PENALTIES
+
+    def extract(
+        self, network: Network, items: Integers, device: torch.device
+    ) -> Iterator[tuple[int, Labelled]]:
+        sums: dict[int, Tensor] = {}
+        for item, first, features, is_last in self._pieces(network, items, device):
+            sums[item] = sums.get(item, 0) + features.sum(dim=0, dtype=torch.float64)
+            if is_last:
+                mean = (sums.pop(item) / max(1, first + len(features))).float()
+                yield 1, Labelled(mean[None], torch.tensor([self.shards.index["label"][item]]))
 
 
 def _audio_encoder(network: Network) -> AudioEncoder:

@@ -1,5 +1,6 @@
 """Classifiers on standardised features: what they share, and the usual one."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Accuracies(NamedTuple):
     top1: list[float]
     top5: list[float]
     rows: int
+    pairs: Counter[tuple[int, int]]  # Rows by true and chosen class, for the head asked about.
 
 
 class Classifier(pl.LightningModule):
@@ -44,17 +46,21 @@ class Classifier(pl.LightningModule):
         raise NotImplementedError
 
     @torch.no_grad()
-    def accuracies(self, pieces: Iterable[Labelled]) -> Accuracies:
+    def accuracies(self, pieces: Iterable[Labelled], *, detail: int | None = None) -> Accuracies:
         """Over the `pieces` of all ranks."""
         hits, rows = torch.zeros(2, len(self.penalties), dtype=torch.int64), 0
+        pairs: Counter[tuple[int, int]] = Counter()
         for features, labels in pieces:
             logits = self.logits(features.to(self.device))
-            is_hit = logits.topk(min(5, logits.shape[1]), dim=1).indices.cpu() == labels
+            chosen = logits.topk(min(5, logits.shape[1]), dim=1).indices.cpu()
+            if detail is not None:
+                pairs.update(zip(labels.tolist(), chosen[detail, 0].tolist(), strict=True))
+            is_hit = chosen == labels
             hits += torch.stack([is_hit[:, 0].sum(dim=1), is_hit.sum(dim=(1, 2))])
             rows += len(labels)
         hits, rows = torch.stack(ranks.from_all(hits)).sum(dim=0), sum(ranks.from_all(rows))
         top1, top5 = (hits.double() / rows).tolist()
-        return Accuracies(top1, top5, rows)
+        return Accuracies(top1, top5, rows, sum(ranks.from_all(pairs), Counter()))
 
 
 class Probe(Classifier):

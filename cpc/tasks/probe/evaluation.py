@@ -13,13 +13,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cpc import ranks
+from cpc.data.manifest import SPLITS
 from cpc.data.shards import Integers, Shards
 from cpc.data.splits import hold_out
 from cpc.errors import InputError, require_positive
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.results import VERSION, Result
-from cpc.tasks.probe.audio import AudioLabelling
+from cpc.runs.results import VERSION, Result, by_class
+from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
 from cpc.tasks.probe.classifier import Classifier, Probe
 from cpc.tasks.probe.images import ImageLabelling
 from cpc.tasks.probe.labelling import Labelling, Network
@@ -49,12 +50,9 @@ class Bench:
         require_positive(supervised=supervised_steps)
         self.supervised_steps, self._trust = supervised_steps, trust
         self._baselines: dict[str, dict[str, Any]] = {}  # By network, as they hold for any weights.
-        self.protocol, self.machine, choices = protocol, machine or Machine(), protocol.settled()
-        self.labelling: Labelling = (
-            ImageLabelling(shards, protocol.task)
-            if protocol.task == "label"
-            else AudioLabelling(shards, protocol.task, choices["alignment"])
-        )
+        self.protocol, self.machine = protocol, machine or Machine()
+        self.labelling = _labelling(shards, protocol)
+        choices = protocol.settled(self.labelling.unit)
         self.device = self.machine.trainer().strategy.root_device
         self.splits = _splits(self.labelling, protocol.seed)
         self.description = choices | {
@@ -67,12 +65,15 @@ class Bench:
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
         own = self.probe("cpc", self.network(checkpoint, checkpoint.backbone(trust=self._trust)))
+        per_class = own.pop("per_class")
         network = {part: checkpoint.about[part] for part in ("encoder", "context")}
         network |= {"view": checkpoint.view} if checkpoint.view else {}
         if (key := json.dumps(network)) not in self._baselines:
             self._baselines[key] = self._probe_baselines(checkpoint)
         baselines, run, protocol = self._baselines[key], checkpoint.run, self.description
         is_same_data = run["data_crc32"] == protocol["data_crc32"] if run else None
+        tested = self.labelling.shards.index["fingerprint"][self.splits["test"]]
+        known = checkpoint.fingerprints
         return {
             "version": VERSION,
             "accuracy": own["accuracy"],
@@ -84,6 +85,10 @@ class Bench:
             "step": checkpoint.step,
             "network": network,
             "pretrained_on_these_shards": is_same_data,
+            "test_files_seen_in_pretraining": (
+                None if known is None else int(np.isin(tested, known).sum())
+            ),
+            "per_class": per_class,
             "details": {"cpc": own, **baselines},
         }
 
@@ -102,6 +107,8 @@ class Bench:
             batches = labelling.training_batches(network, self.splits["train"], seed=seed)
             self.machine.trainer(steps).fit(Supervised(network, labelling.classes), batches)
             rows["supervised"] = self.probe("supervised", network) | {"steps": steps}
+        for row in rows.values():
+            row.pop("per_class", None)
         return rows
 
     def probe(self, name: str, network: Network) -> dict[str, Any]:
@@ -115,15 +122,21 @@ class Bench:
             train = stored("train")
             probe = self._fit_by_sgd(train, network) if self.protocol.sgd else self.fit(train)
             dev = probe.accuracies(self.features(name, network, "dev")).top1
-            best, test = dev.index(max(dev)), stored("test")
-            scores = probe.accuracies(test.in_order(BATCH_ROWS))
-            row = {"accuracy": scores.top1[best], "dev_accuracy": dev[best]}
-            if self.labelling.unit == "image":
+            best, is_image = dev.index(max(dev)), self.labelling.unit == "image"
+            test = stored("test") if is_image else None  # The neighbours read it again.
+            pieces = test.in_order(BATCH_ROWS) if test else self.features(name, network, "test")
+            scores = probe.accuracies(pieces, detail=best)
+            row: dict[str, Any] = {"accuracy": scores.top1[best], "dev_accuracy": dev[best]}
+            if test:
                 row |= {"top5_accuracy": scores.top5[best]} if self.labelling.classes > 5 else {}
                 row["neighbour_accuracy"] = neighbour_accuracy(
                     train, test, probe.standardise, self.device
                 )
-        return row | {"penalty": probe.penalties[best], f"test_{self.labelling.unit}s": scores.rows}
+        return row | {
+            "penalty": probe.penalties[best],
+            f"test_{self.labelling.unit}s": scores.rows,
+            "per_class": by_class(scores.pairs, self.labelling.names),
+        }
 
     def features(self, name: str, network: Network, split: str) -> Iterator[Labelled]:
         """Those of this rank's items. They are dealt by length, so that each has as much to do."""
@@ -174,20 +187,31 @@ def _sample(store: FeatureStore, generator: torch.Generator) -> Tensor:
     return torch.cat(ranks.from_all(own[: round(share * store.buffer_rows)].contiguous()))
 
 
+def _labelling(shards: Shards, protocol: Protocol) -> Labelling:
+    if shards.manifest.modality == "images":
+        return ImageLabelling(shards, protocol.task)
+    if protocol.task == "label":
+        return RecordingLabelling(shards, protocol.task)
+    return AudioLabelling(shards, protocol.task, protocol.alignment or "centre")
+
+
 def _splits(labelling: Labelling, seed: int) -> dict[str, Integers]:
+    """Dev is the shards' own if they have one that a probe can use, or else is cut from train."""
     shards, task = labelling.shards, labelling.task
-    train, test, groups = labelling.items("train"), labelling.items("test"), shards.index["group"]
-    share = min(DEV_SHARE, labelling.most_dev_files / max(1, len(train)))
-    is_dev = hold_out(groups[train], share=share, seed=seed)
-    if not len(test) or not is_dev.any():
+    (train, dev, test), kinds = map(labelling.items, SPLITS), shards.classes_of(task)
+    if not len(dev := dev if task == "phone" else dev[np.isin(kinds[dev], kinds[train])]):
+        share = min(DEV_SHARE, labelling.most_dev_files / max(1, len(train)))
+        is_dev = hold_out(kinds[train], share=share, seed=seed)
+        train, dev = train[~is_dev], train[is_dev]
+    if not (len(train) and len(dev) and len(test)):
         kind, group = ("class", "class") if task == "label" else (task, "speaker")
         raise InputError(
             f"{shards.folder} has {len(train)} train and {len(test)} test files with {kind} "
             f"labels; a probe needs a test file, and two train files of one {group}."
         )
-    if task != "phone" and len(unseen := np.setdiff1d(groups[test], groups[train])):
+    if strangers := shards.strangers(task):
         raise InputError(
-            f"{shards.folder} has {task} {shards.manifest.classes[task][unseen[0]]} in test but "
-            f"not in train, so no probe can name it; prepare splits that share their {task}s."
+            f"{shards.folder} has {task} {strangers[0]} in test but not in train, so no probe can "
+            f"name it; prepare splits that share their {task}s."
         )
-    return {"train": train[~is_dev], "dev": train[is_dev], "test": test}
+    return {"train": train, "dev": dev, "test": test}

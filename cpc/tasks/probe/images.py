@@ -18,20 +18,20 @@ from cpc.errors import InputError
 from cpc.hardware import usable_cores
 from cpc.models import PixelEncoder
 from cpc.models.augmentation import mirror_some
-from cpc.tasks.probe.labelling import Labelling, Network
+from cpc.tasks.extraction import images_at_once
+from cpc.tasks.probe.labelling import WIDE_PENALTIES, Labelling, Network
 from cpc.tasks.probe.store import Labelled
 
-CPU_PIXELS, GPU_PIXELS = 2**16, 2**22  # Of the images that are encoded together.
 SUPERVISED_BATCH = 64
 
 
 @dataclass(frozen=True)
 class ImageLabelling(Labelling):
     unit, plain, passes, most_dev_files = "image", "pixels", 20, 10_000
-    penalties = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # A small set has more features than images.
+    penalties = WIDE_PENALTIES
 
     def items(self, split: str) -> Integers:
-        labelled = np.flatnonzero(self.shards.index["group"] != NO_LABEL)
+        labelled = np.flatnonzero(self.shards.index["label"] != NO_LABEL)
         return np.intersect1d(self.shards.items(split), labelled)
 
     def plain_network(self) -> Network:
@@ -42,7 +42,9 @@ class ImageLabelling(Labelling):
         self, network: Network, items: Integers, device: torch.device
     ) -> Iterator[tuple[int, Labelled]]:
         decoder = _decoder(network)
-        batches = CentreBatches(self.shards, items, decoder, size=_at_once(network, device))
+        batches = CentreBatches(
+            self.shards, items, decoder, size=images_at_once(decoder.size, device)
+        )
         for batch in _loaded(batches, range(len(batches)), device):
             own = batches.crops(batch.number).items
             with torch.no_grad():
@@ -74,7 +76,8 @@ class ImageLabelling(Labelling):
         )
         for inputs, labels in self._augmented(batches, device, seed=[seed, ranks.rank()]):
             with torch.no_grad():
-                features = [network(each) for each in inputs.split(_at_once(network, device))]
+                pieces = inputs.split(images_at_once(inputs.shape[-1], device))
+                features = [network(each) for each in pieces]
             yield Labelled(torch.cat(features), labels)
 
     def _augmented(
@@ -88,12 +91,7 @@ class ImageLabelling(Labelling):
             yield mirror_some(inputs, noise), self._labels(batches.crops(batch.number).items)
 
     def _labels(self, items: Integers) -> Tensor:
-        return torch.from_numpy(self.shards.index["group"][items])
-
-
-def _at_once(network: Network, device: torch.device) -> int:
-    """How many images to encode together."""
-    return max(1, (CPU_PIXELS if device.type == "cpu" else GPU_PIXELS) // network.view["size"] ** 2)
+        return torch.from_numpy(self.shards.index["label"][items])
 
 
 def _decoder(network: Network) -> ImageCrops:

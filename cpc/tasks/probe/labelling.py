@@ -14,8 +14,11 @@ from cpc.models import Context, Encoder
 from cpc.tasks.probe.store import Labelled
 
 Task = Literal["phone", "speaker", "label"]
-UNLABELLED = -1
-ADVICE = {"phone": "prepare it with --alignments", "label": "prepare images in class folders"}
+WIDE_PENALTIES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # A small set has more features than files.
+ADVICE = {
+    "phone": "prepare it with --alignments",
+    "label": "prepare audio with --labels, or images in class folders",
+}
 
 
 class Network(nn.Module):
@@ -56,8 +59,12 @@ class Labelling(ABC):
             raise InputError(f"{folder} has a single {self.task}; a probe needs two.")
 
     @property
+    def names(self) -> list[str]:
+        return self.shards.manifest.classes[self.task]
+
+    @property
     def classes(self) -> int:
-        return len(self.shards.manifest.classes[self.task])
+        return len(self.names)
 
     @abstractmethod
     def items(self, split: str) -> Integers:

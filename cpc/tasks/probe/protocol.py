@@ -20,13 +20,13 @@ class Protocol:
     sgd: int | None = None
     seed: int = 0
 
-    def settled(self) -> dict[str, Any]:
+    def settled(self, unit: str) -> dict[str, Any]:
         """The task, and each choice that applies to it."""
         require_positive(hidden=self.hidden, sgd=self.sgd)
         given = {name: value for name, value in asdict(self).items() if value is not None}
-        defaults = {"task": self.task} | usual(self.task)
+        defaults = {"task": self.task} | usual(unit)
         for name in given.keys() - defaults.keys():
-            raise InputError(f"--{name} does not apply to --task {self.task}; drop it.")
+            raise InputError(f"--{name} does not apply to --task {self.task} here; drop it.")
         if self.sgd and self.hidden:
             raise InputError("the --sgd probe is linear; drop it, or --hidden.")
         return defaults | given

@@ -1,6 +1,7 @@
 """Probes the checkpoints of a run, and sends each result to the screen, a file and W&B."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from cpc.runs.results import (
     OTHER_SCORES,
     ROW_NAMES,
     Result,
+    overlap_note,
     read_result,
     result_path,
     tag,
@@ -21,9 +23,18 @@ from cpc.runs.results import (
 from cpc.runs.wandb_log import mirrored
 from cpc.tasks.probe.evaluation import Bench
 
+Illustrate = Callable[[Result, Path], Path]  # Draws a result beside its file, and says where.
+MOST_CLASSES = 12  # That are printed. Of more, the worst and the best are.
+
 
 def probe_run(
-    bench: Bench, run: Path, *, out: Path | None, all_checkpoints: bool, skip_done: bool
+    bench: Bench,
+    run: Path,
+    *,
+    out: Path | None,
+    all_checkpoints: bool,
+    skip_done: bool,
+    illustrate: Illustrate,
 ) -> None:
     """Rank 0 reads and writes for all, since a live run may save anew at any moment."""
     kept = ranks.from_first(lambda: kept_checkpoints(run) if all_checkpoints else [])
@@ -37,7 +48,7 @@ def probe_run(
         is_done = skip_done and ranks.from_first(partial(_is_done, checkpoint, target))
         if checkpoint.step not in results and not is_done:
             result = results[checkpoint.step] = bench.evaluate(checkpoint)
-            ranks.from_first(partial(_report, result, target))
+            ranks.from_first(partial(_report, result, target, illustrate))
     if results and ranks.rank() == 0 and is_writable:
         _send_to_wandb(run, list(results.values()))
 
@@ -47,7 +58,7 @@ def _is_done(checkpoint: Checkpoint, target: Path | None) -> bool:
     return bool(result and checkpoint.run and result.get("run_id") == checkpoint.run["id"])
 
 
-def _report(result: Result, target: Path | None) -> None:
+def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None:
     protocol = result["protocol"]
     kind = f"{protocol['hidden']} hidden units" if protocol["hidden"] else "linear"
     kind += f", {protocol['sgd']:,} steps of SGD" if protocol.get("sgd") else ""
@@ -61,13 +72,16 @@ def _report(result: Result, target: Path | None) -> None:
     }
     print(f"  {'':<15}", *scores.values(), sep="  ")
     for name, row in result["details"].items():
-        cells = (f"{row[key]:>{len(title)}.1%}" for key, title in scores.items())
-        print(f"  {ROW_NAMES[name]:<15}", *cells, sep="  ")
-    if result["pretrained_on_these_shards"] is False:
-        print("Pretraining used other shards, which may have held these test files.")
+        figures = (f"{row[key]:>{len(title)}.1%}" for key, title in scores.items())
+        print(f"  {ROW_NAMES[name]:<15}", *figures, sep="  ")
+    ranked = sorted(result["per_class"].items(), key=lambda entry: -entry[1]["accuracy"])
+    cells = [f"{name} {row['accuracy']:.0%}" for name, row in ranked]
+    if len(cells) > MOST_CLASSES:
+        cells[MOST_CLASSES // 2 : -MOST_CLASSES // 2] = ["..."]
+    print(f"By class: {', '.join(cells)}", overlap_note(result), sep="\n")
     if target:
         write_result(target, result)
-        print(f"Wrote {target}", flush=True)
+        print(f"Wrote {target} and {illustrate(result, target).name}", flush=True)
 
 
 def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
@@ -88,7 +102,7 @@ def _wandb_row(result: Result, *, with_table: bool) -> dict[str, object]:
     import wandb
 
     protocol, details = result["protocol"], result["details"]
-    is_usual = usual(protocol["task"]).items() <= protocol.items()
+    is_usual = usual(protocol["unit"]).items() <= protocol.items()
     is_usual &= bool(result["pretrained_on_these_shards"])
     prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
     row: dict[str, object] = {
@@ -101,4 +115,6 @@ def _wandb_row(result: Result, *, with_table: bool) -> dict[str, object]:
         table = wandb.Table(["features", "accuracy", "dev accuracy"], rows)
         row[f"{prefix}/table"] = table
         row[f"{prefix}/bars"] = wandb.plot.bar(table, "features", "accuracy", title=prefix)
+        classes = [[name, e["accuracy"], e["count"]] for name, e in result["per_class"].items()]
+        row[f"{prefix}/classes"] = wandb.Table(["class", "accuracy", "count"], classes)
     return row

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
-from cpc.tasks.probe.labelling import UNLABELLED, Network
+from cpc.data.manifest import NO_LABEL
+from cpc.tasks.probe.labelling import Network
 from cpc.tasks.schedule import scheduled
 
 
@@ -18,7 +19,7 @@ class Supervised(pl.LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         inputs, targets = batch
         logits = self.head(self.network(inputs))
-        return F.cross_entropy(logits.flatten(0, -2), targets.flatten(), ignore_index=UNLABELLED)
+        return F.cross_entropy(logits.flatten(0, -2), targets.flatten(), ignore_index=NO_LABEL)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         optimizer = torch.optim.AdamW(self.parameters(), 1e-3, weight_decay=0.1, fused=True)

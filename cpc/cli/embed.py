@@ -1,0 +1,42 @@
+"""Write a checkpoint's features for files or folders, as one .npy file each."""
+
+from pathlib import Path
+
+from cpc.cli.parser import Parser
+from cpc.errors import InputError
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(prog="cpc embed", description=__doc__)
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help="a run directory, or a checkpoint")
+    add("inputs", type=Path, nargs="+", metavar="FILE_OR_DIR", help="they are only read")
+    add("--out", type=Path, required=True, help="a folder; what is done there is not done again")
+    add("--features", choices=["c", "z"], help="contexts (default for audio) or latents")
+    add("--mean", action="store_true", help="write one vector for each file: the mean")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")
+    options = parser.parse_args(argv)
+
+    import torch
+
+    from cpc.hardware import keep_freed_memory
+    from cpc.runs.checkpoint import Checkpoint
+    from cpc.tasks.embed import embed
+
+    name = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.empty(1, device=name).device
+    except Exception as error:  # Its kind depends on how torch was built.
+        raise InputError(f"--device {name} is not to be had here; use cpu.") from error
+    keep_freed_memory()
+    torch.backends.cudnn.allow_tf32 = False  # It would keep three digits, and vary with the batch.
+    embed(
+        Checkpoint.read(options.run),
+        options.inputs,
+        options.out,
+        features=options.features,
+        mean=options.mean,
+        device=device,
+        trust=options.trust,
+    )

@@ -1,0 +1,124 @@
+"""From a checkpoint and a list of inputs to a folder of features."""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import torch
+from tqdm import tqdm
+
+from cpc.data.folders import describe_strays, find_files
+from cpc.errors import InputError
+from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.embed.arrays import ArrayWriter
+from cpc.tasks.embed.folder import FeatureFolder
+from cpc.tasks.embed.readers import Reader, reader_for
+
+LOG_SECONDS = 30  # Between lines of progress, where there is no terminal for a bar.
+
+
+def embed(
+    checkpoint: Checkpoint,
+    inputs: Sequence[Path],
+    out: Path,
+    *,
+    features: str | None = None,
+    mean: bool = False,
+    device: torch.device,
+    trust: Sequence[str] = (),
+) -> None:
+    """Write all that can be written, and only then raise for any file that was unusable."""
+    model = checkpoint.backbone(trust=trust).to(device)
+    reader = reader_for(model, checkpoint.view, device)
+    features = features or reader.usual_features
+    about = {
+        "checkpoint_sha256": checkpoint.sha256,
+        "step": checkpoint.step,
+        "modality": reader.modality,
+        "features": features,
+        "dim": (model.context if features == "c" else model.encoder).dim,
+        "mean": mean,
+    }
+    sources, folder = _find_sources(inputs, reader), FeatureFolder(out, about | reader.about())
+    left = folder.claim(sources)
+    failed = _write(reader, folder, left, features)
+    done = f", and {len(sources) - len(left):,} were done already" * (len(left) < len(sources))
+    print(f"Wrote {len(left) - len(failed):,} files of {features} to {out}{done}")
+    if failed:
+        raise InputError(
+            f"{len(failed):,} of {len(sources):,} files have no features, such as "
+            f"{sources[failed[0]]}; mend those named above, and run this again."
+        )
+
+
+def _find_sources(inputs: Sequence[Path], reader: Reader) -> dict[str, Path]:
+    """By the name of their features."""
+    sources: dict[str, Path] = {}
+    strays = []
+    for given in inputs:
+        if not given.exists():
+            raise InputError(f"{given} does not exist; give files or folders of {reader.modality}.")
+        root = given if given.is_dir() else given.parent
+        for name in find_files(given, ("",)) if given.is_dir() else [given.name]:
+            if name.startswith(".") or not name.lower().endswith(reader.suffixes):
+                strays += [name] * (not name.endswith(".npy"))
+                continue
+            path, output = root / name, str(PurePosixPath(name).with_suffix(".npy"))
+            if (other := sources.setdefault(output, path)) != path and not other.samefile(path):
+                raise InputError(
+                    f"{other} and {path} would both become {output}; rename one, or give a "
+                    "folder that holds them under different names."
+                )
+    if not sources:
+        raise InputError(
+            f"the checkpoint takes {reader.modality}, and {inputs[0]} has none; give files such "
+            f"as {reader.suffixes[0]}."
+        )
+    if strays:
+        print(f"Passed over {describe_strays(strays)}")
+    return sources
+
+
+@torch.no_grad()
+def _write(
+    reader: Reader, folder: FeatureFolder, sources: dict[str, Path], features: str
+) -> list[str]:
+    """Returns the names of those that failed."""
+    failed: dict[str, None] = {}
+    begun: dict[str, ArrayWriter] = {}
+    finished, logged = 0, time.monotonic()
+
+    def fail(name: str, problem: str) -> None:
+        failed[name] = None
+        tqdm.write(f"{sources[name]} {problem}.", sys.stderr)
+
+    bar = tqdm(
+        desc="Embedding", total=len(sources), unit="file", leave=False, miniters=0, disable=None
+    )
+    try:
+        for name, first, piece, is_last in reader.pieces(sources, features, fail):
+            if name not in failed and not piece.sum().isfinite():
+                fail(name, "gives features that are not finite; use another checkpoint")
+            if name not in failed and not first + len(piece):
+                tqdm.write(f"{sources[name]} is too short to give a single vector.", sys.stderr)
+            if name not in failed:
+                if not first:
+                    begun[name] = folder.begin(name, sources[name])
+                begun[name].append(piece)
+                if is_last:
+                    folder.finish(name, sources[name], begun[name])
+                    del begun[name]
+            elif name in begun:
+                begun.pop(name).abandon()
+            finished += is_last
+            bar.set_postfix_str(f"at vector {first:,}" if first > 10**4 else "", refresh=False)
+            bar.update(is_last)
+            if bar.disable and time.monotonic() - logged > LOG_SECONDS:
+                print(f"Embedded {finished:,} of {len(sources):,} files", file=sys.stderr)
+                logged = time.monotonic()
+    finally:
+        bar.close()
+        for array in begun.values():
+            array.abandon()
+    return list(failed)

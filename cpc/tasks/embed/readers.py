@@ -1,0 +1,111 @@
+"""How each modality's files become features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from cpc.data import audio_files, image_files, images
+from cpc.data.audio import SAMPLE_RATE, Waveform
+from cpc.data.folders import work_ahead
+from cpc.errors import InputError
+from cpc.models import AudioEncoder, Backbone
+from cpc.tasks.extraction import Piece, features_of_recordings, images_at_once
+
+Fail = Callable[[str, str], None]  # Takes an output's name, and what is wrong with its source.
+
+
+@dataclass(frozen=True)
+class Reader(ABC):
+    model: Backbone
+    view: dict[str, int]
+    device: torch.device
+
+    modality: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    usual_features: ClassVar[str]
+
+    @abstractmethod
+    def about(self) -> dict[str, Any]:
+        """What a user must know to tell where in its source each vector lies."""
+
+    @abstractmethod
+    def pieces(
+        self, sources: Mapping[str, Path], features: str, fail: Fail
+    ) -> Iterator[Piece[str]]:
+        """Each source's pieces in order. One that has failed needs no more."""
+
+
+class AudioReader(Reader):
+    modality, suffixes, usual_features = "audio", audio_files.SUFFIXES, "c"
+
+    @property
+    def encoder(self) -> AudioEncoder:
+        assert isinstance(self.model.encoder, AudioEncoder)
+        return self.model.encoder
+
+    def about(self) -> dict[str, Any]:
+        return {
+            "frame_rate": SAMPLE_RATE / self.encoder.hop,
+            "first_frame_seconds": (self.encoder.first_centre + 0.5) / SAMPLE_RATE,
+        }
+
+    def pieces(
+        self, sources: Mapping[str, Path], features: str, fail: Fail
+    ) -> Iterator[Piece[str]]:
+        def read(name: str) -> Iterator[Waveform]:
+            try:
+                yield from audio_files.read_file(sources[name])
+            except InputError as error:
+                fail(name, str(error))
+
+        lengths = {name: audio_files.declared_samples(path) for name, path in sources.items()}
+        context = self.model.context if features == "c" else None
+        return features_of_recordings(self.encoder, context, lengths, read, self.device)
+
+
+class ImageReader(Reader):
+    modality, suffixes, usual_features = "images", image_files.SUFFIXES, "z"
+
+    def about(self) -> dict[str, Any]:
+        return {"central_crop": self.view}
+
+    def pieces(
+        self, sources: Mapping[str, Path], features: str, fail: Fail
+    ) -> Iterator[Piece[str]]:
+        decoded = self._centres(sources, fail)
+        while batch := dict(islice(decoded, images_at_once(self.view["size"], self.device))):
+            inputs = torch.from_numpy(np.stack([*batch.values()])).permute(0, 3, 1, 2)
+            grids = self.model.encoder(inputs.to(self.device))
+            grids = self.model.context(grids)[0] if features == "c" else grids
+            yield from (Piece(n, 0, grid, True) for n, grid in zip(batch, grids.cpu(), strict=True))
+
+    def _centres(
+        self, sources: Mapping[str, Path], fail: Fail
+    ) -> Iterator[tuple[str, images.Pixels]]:
+        def centre(name: str) -> images.Pixels:
+            content = image_files.ImageFile(name, sources[name].name).read(sources[name].parent)
+            return images.crop(content, **self.view, place=(0.5, 0.5))
+
+        for name, job in work_ahead(centre, list(sources), quiet=True):
+            try:
+                yield name, job.result()
+            except InputError as error:
+                fail(name, f"{error}; save it again as JPEG or PNG")
+            except OSError as error:
+                fail(name, f"cannot be read ({error.strerror}); mend that")
+
+
+def reader_for(model: Backbone, view: dict[str, int], device: torch.device) -> Reader:
+    if isinstance(model.encoder, AudioEncoder):
+        return AudioReader(model, view, device)
+    if view.keys() == {"size", "resize"}:
+        return ImageReader(model, view, device)
+    raise InputError(
+        f"{type(model.encoder).__name__} reads no kind of file that is known; use it from Python."
+    )
