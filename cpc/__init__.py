@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cpc.models import Backbone
+    from cpc.models import Agent, Backbone
     from cpc.tasks.mi.estimate import Estimate
 
 __version__ = "0.1.0"
@@ -21,6 +21,13 @@ def load(path: str | PathLike[str], *, trust: Sequence[str] = ()) -> "Backbone":
     from cpc.runs.checkpoint import Checkpoint
 
     return Checkpoint.read(path).backbone(trust=trust)
+
+
+def load_agent(path: str | PathLike[str], *, trust: Sequence[str] = ()) -> "Agent":
+    """As `load`, with the policy of a run of an a2c recipe."""
+    from cpc.runs.checkpoint import Checkpoint
+
+    return Checkpoint.read(path).agent(trust=trust)
 
 
 def estimate_mi(x: Any, y: Any, *, seed: int = 0, keep_repeats: bool = False) -> "Estimate":

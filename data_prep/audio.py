@@ -15,4 +15,4 @@ def run(options: Namespace) -> None:
 
 def speaker_of(path: str) -> str:
     folder, slash, _ = path.partition("/")
-    return folder if slash else "."
+    return folder if slash else "(no folder)"

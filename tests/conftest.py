@@ -10,6 +10,7 @@ from cpc.cli import main
 from cpc.data.synthetic import write_corpus
 from tests.cli.jobs import Job
 from tests.data.pictures import write_stripes
+from tests.data.stories import write_books
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -35,6 +36,18 @@ model:
   warmup_steps: 2
 data:
   decoder: {init_args: {size: 16, resize: 20}}
+  batch_size: 8
+trainer: {max_steps: 6, log_every_n_steps: 2, accelerator: cpu, precision: 32-true}
+keep_checkpoints: 0
+"""
+TINY_TEXT = """
+model:
+  encoder: {init_args: {vocabulary: 1000, embedding: 16, dim: 48, embedding_rate: 1}}
+  context: {init_args: {dim: 48}}
+  learning_rate: 0.02
+  warmup_steps: 2
+data:
+  decoder: {init_args: {window: 8, tokens: 12}}
   batch_size: 8
 trainer: {max_steps: 6, log_every_n_steps: 2, accelerator: cpu, precision: 32-true}
 keep_checkpoints: 0
@@ -81,6 +94,20 @@ def image_run(image_fit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("image_run")
     assert main(image_fit(folder)) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def text_shards(tmp_path_factory):
+    root = tmp_path_factory.mktemp("text")
+    write_books(root / "books", sentences=600)
+    arguments = [root / "books", root / "shards", "--vocabulary", 1000]
+    assert main(["prepare", "text", *map(str, arguments)]) == 0
+    return root / "shards"
+
+
+@pytest.fixture(scope="session")
+def text_fit(text_shards, tmp_path_factory):
+    return _command("text-fast", TINY_TEXT, text_shards, tmp_path_factory)
 
 
 def _command(name, settings, shards, tmp_path_factory):

@@ -14,11 +14,12 @@ from cpc.data.synthetic import write_corpus
 from cpc.tasks.probe import evaluation
 from tests.data.pictures import write_stripes
 from tests.data.recordings import textgrid
+from tests.data.stories import labelled, write_books, write_sets
 
 ROOT = Path(__file__).parents[1]
 SHORT = ["--trainer.max_steps", "2", "--data.batch_size", "4", "--trainer.devices", "1"]
-SMALLER = {"fit": SHORT, "sweep": [*SHORT, "--losses", "nwj", "--seeds", "0", "--tasks"]}
-ELSEWHERE = ["cpc mi benchmark --quick"]  # It takes a minute; tests/tasks/mi runs its parts.
+ONE_RUN = ["--losses", "nwj", "--seeds", "0", "--tasks"]
+SMALLER = {"fit": SHORT, "sweep": [*SHORT, *ONE_RUN]}
 
 
 def follow(page):
@@ -29,7 +30,7 @@ def follow(page):
             exec(block, names)
             count += 1
         for line in block.replace("\\\n", "").splitlines() if kind == "sh" else ():
-            if line.startswith("cpc ") and line not in ELSEWHERE:
+            if line.startswith("cpc "):
                 _, *arguments = shlex.split(line, comments=True)
                 assert main([*arguments, *SMALLER.get(arguments[0], [])]) == 0, line
                 count += 1
@@ -56,6 +57,7 @@ def test_the_readme(speech):
     Path("train_split.txt").write_text("\n".join(each for each in ids.values() if each[-1] != "0"))
     Path("test_split.txt").write_text("\n".join(each for each in ids.values() if each[-1] == "0"))
     write_stripes(Path("cifar10"), classes=2, train=10, test=2)
+    write_books(Path("books"))
     for name in "xy":
         np.save(name, np.random.default_rng(ord(name)).normal(size=330))
     assert follow("README.md") >= 10
@@ -72,3 +74,19 @@ def test_your_own_audio(speech):
     Path("labels.csv").write_text("\n".join(["file,label", *rows]))
     assert follow("docs/audio.md") >= 8
     assert len(list(Path("features").rglob("*.npy"))) == len(speech)
+
+
+def test_sentences(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(
+        SMALLER, "fit", [*SHORT, "--model.encoder.dim=16", "--model.context.dim=16"]
+    )
+    write_books(Path("books"))
+    write_sets(Path("sentences"))
+    Path("reviews.csv").write_text("\n".join(map(",".join, labelled())))
+    assert follow("docs/text.md") == 7
+
+
+def test_agents(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("docs/agents.md") == 4

@@ -25,10 +25,19 @@ def recipes_first(argv: list[str]) -> list[str]:
     return [f"--config={path}" for path in paths] + options
 
 
+def names_environment(arguments: list[str]) -> bool:
+    """Whether what `recipes_first` gave is an agent's run: one whose files set data.env."""
+    paths = [each.removeprefix("--config=") for each in arguments if each.startswith("--config=")]
+    files = [yaml.safe_load(Path(path).read_bytes()) for path in paths]
+    sections = [each.get("data") for each in files if isinstance(each, dict)]
+    return any(isinstance(each, dict) and "env" in each for each in sections)
+
+
 def require_sound_yaml(path: Path) -> None:
     try:
         with path.open("rb") as file:
             root = yaml.compose(file, yaml.SafeLoader)
+        yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     _refuse_repeated_keys(root, path)

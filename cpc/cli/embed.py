@@ -14,6 +14,7 @@ def main(argv: list[str]) -> None:
     add("--out", type=Path, required=True, help="a folder; what is done there is not done again")
     add("--features", choices=["c", "z"], help="contexts (default for audio) or latents")
     add("--mean", action="store_true", help="write one vector for each file: the mean")
+    add("--lines", action="store_true", help="for text, a row for each line, not each sentence")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")
     options = parser.parse_args(argv)
@@ -37,6 +38,7 @@ def main(argv: list[str]) -> None:
         options.out,
         features=options.features,
         mean=options.mean,
+        lines=options.lines,
         device=device,
         trust=options.trust,
     )

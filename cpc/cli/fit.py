@@ -1,6 +1,7 @@
-"""Pretrain with CPC. The same command starts a run or resumes it."""
+"""Pretrain with CPC, or train an agent with it. The same command starts a run or resumes it."""
 
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,7 +14,7 @@ from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.utilities import rank_zero_info
 
 from cpc import ranks
-from cpc.cli.configs import recipes_first
+from cpc.cli.configs import names_environment, recipes_first
 from cpc.cli.parser import refuse
 from cpc.cli.quiet import plain_lightning
 from cpc.data.module import ShardDataModule
@@ -60,10 +61,11 @@ class FitCLI(LightningCLI):
     """LightningCLI with named recipes and a run directory."""
 
     def __init__(self, argv: list[str]) -> None:
+        arguments = recipes_first(argv)
+        self._is_agent = names_environment(arguments)
         super().__init__(
-            Pretrain,
-            ShardDataModule,
-            args=recipes_first(argv),
+            *(_agent_classes() if self._is_agent else (Pretrain, ShardDataModule)),
+            args=arguments,
             run=False,
             parser_class=_Parser,
             parser_kwargs={
@@ -96,6 +98,10 @@ class FitCLI(LightningCLI):
         add("--keep_checkpoints", type=int | None, help="How many to keep; by default up to 5.")
         add("--wandb", type=str | None, help="Also log to this W&B project.")
         add("--wandb_checkpoints", type=bool, default=False, help="Send it the kept checkpoints.")
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if self._is_agent:
+            parser.link_arguments("data.layout", "model.layout", apply_on="instantiate")
 
     def before_instantiate_classes(self) -> None:
         config = self.config
@@ -173,12 +179,11 @@ class FitCLI(LightningCLI):
             if use_bf16:
                 strategy.precision_plugin = MixedPrecision("bf16-mixed", device)
         config.trainer.precision = self.trainer.precision
-        config.data.path = without_secrets(str(config.data.path))
+        if "path" in config.data:
+            config.data.path = without_secrets(str(config.data.path))
         text: str = self.parser.dump(config, skip_none=False)
         self.run["config"], self.run["world_size"] = yaml.safe_load(text), ranks.count()
-        self.run["data_crc32"], shards = self.datamodule.content_crc32, self.datamodule.shards
-        self.run["data_folder"] = str(shards.folder.resolve()) if shards else None
-        self.run["modality"] = self.datamodule.decoder.modality
+        self.run |= self.datamodule.record
         self.run["id"] = ranks.from_first(lambda: earlier.identity(self.run))
         return text
 
@@ -190,6 +195,15 @@ class FitCLI(LightningCLI):
         self.directory.begin(self.run, config_text)
         if mirror := wandb.enter_context(mirrored(run_dir, self.run)):
             self.trainer.loggers = [*self.trainer.loggers, mirror]
+
+
+def _agent_classes() -> tuple[type[pl.LightningModule], type[pl.LightningDataModule]]:
+    if find_spec("gymnasium") is None:
+        raise InputError('an agent needs Gymnasium; in a clone, run `pip install ".[rl]"`.')
+    from cpc.data.environments import Environments
+    from cpc.tasks.a2c import A2C
+
+    return A2C, Environments
 
 
 def _as_list(value: Any) -> list[Any]:

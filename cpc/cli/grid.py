@@ -69,7 +69,7 @@ def _losses(losses: list[str], alphas: list[float] | None) -> dict[str, list[str
     choices = {}
     for entry in losses:
         loss, _, own = entry.partition(":")
-        if loss not in LOSSES or (
+        if loss not in (*LOSSES, "none") or (
             own and not (loss == "i_alpha" and re.fullmatch(r"\d*\.?\d+", own))
         ):
             raise InputError(f"{entry!r} is no loss; choose from {', '.join(LOSSES)}, i_alpha:0.1.")

@@ -2,21 +2,25 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cpc.cli.parser import Parser
 from cpc.errors import InputError
 from cpc.runs.results import TASKS, read_result
+
+if TYPE_CHECKING:
+    from cpc.tasks.probe import Machine, Protocol
+    from cpc.tasks.probe.result import Evaluator
 
 
 def main(argv: list[str]) -> None:
     options = _parse(argv)
 
     from cpc.cli.quiet import plain_lightning
-    from cpc.data.shards import Shards
     from cpc.hardware import keep_freed_memory
     from cpc.report.confusion import write_confusion
     from cpc.runs.launch import launched
-    from cpc.tasks.probe import Bench, Machine, Protocol
+    from cpc.tasks.probe import Machine, Protocol
     from cpc.tasks.probe.reporting import probe_run
 
     keep_freed_memory()
@@ -31,13 +35,7 @@ def main(argv: list[str]) -> None:
     devices = int(options.devices) if options.devices.isdecimal() else options.devices
     machine = Machine(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
     with plain_lightning():
-        bench = Bench(
-            Shards(options.data),
-            protocol,
-            machine,
-            supervised_steps=options.supervised,
-            trust=options.trust,
-        )
+        bench = _bench(options, protocol, machine)
         with launched(machine.trainer()):
             for run in options.runs:
                 probe_run(
@@ -50,13 +48,38 @@ def main(argv: list[str]) -> None:
                 )
 
 
+def _bench(options: Namespace, protocol: "Protocol", machine: "Machine") -> "Evaluator":
+    from cpc.data.manifest import MANIFEST
+    from cpc.data.sentence_sets import read_sets
+    from cpc.data.shards import Shards
+    from cpc.tasks.probe import Bench
+
+    data, sets = options.data, []
+    if options.task == "label" and data.exists() and not (data / MANIFEST).exists():
+        sets = read_sets(data, text_title=options.text_column, label_title=options.label_column)
+    if not (sets and data.is_file()) and (options.text_column or options.label_column):
+        raise InputError(
+            "--text_column and --label_column are for a table of sentences; drop them."
+        )
+    if not sets and options.task != "next":
+        steps = options.supervised
+        return Bench(Shards(data), protocol, machine, supervised_steps=steps, trust=options.trust)
+
+    from cpc.tasks.probe.text import NextSentenceBench, SentenceBench
+
+    if options.supervised or (trainer := machine.trainer()).world_size > 1:
+        raise InputError("a probe of text takes neither --supervised nor several processes.")
+    shared = protocol, trainer.strategy.root_device, options.trust
+    return SentenceBench(sets, *shared) if sets else NextSentenceBench(Shards(data), *shared)
+
+
 def _parse(argv: list[str]) -> Namespace:
     parser = Parser(prog="cpc probe", description=__doc__)
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="run directories, or checkpoints")
-    add("--data", type=Path, required=True, help="a folder written by `cpc prepare`")
-    add("--task", choices=TASKS, required=True, help="what to tell of each frame, file or image")
-    add("--features", choices=["c", "z"], help="contexts (default for speech) or latents (images)")
+    add("--data", type=Path, required=True, help="prepared shards, or sentences with labels")
+    add("--task", choices=TASKS, required=True, help="label is the class of a file or sentence")
+    add("--features", choices=["c", "z"], help="contexts (default for speech) or latents")
     add("--out", type=Path, help="the JSON result (default: under probes/ in a run directory)")
     add("--all_checkpoints", action="store_true", help="also probe a run's kept checkpoints")
     add("--skip_done", action="store_true", help="pass over those that have this result already")
@@ -75,6 +98,8 @@ def _parse(argv: list[str]) -> Namespace:
         metavar="STEPS",
         help="for images, the paper's SGD schedule on fresh crops (85,000 steps unless given)",
     )
+    for column in "text", "label":
+        add(f"--{column}_column", metavar="TITLE", help="in a table of sentences, if not clear")
     add("--seed", type=int, default=0, help="for the dev split, random weights and shuffling")
     add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")
     add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")

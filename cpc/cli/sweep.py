@@ -6,10 +6,12 @@ Options that are not listed here go to each `cpc fit`. Run it again to finish wh
 import os
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from cpc.cli import bundled, compare
 from cpc.cli.grid import LOSSES, cells, read_grid
 from cpc.cli.parser import Parser
+from cpc.data.manifest import MANIFEST
 from cpc.data.shards import Shards
 from cpc.errors import DivergedError, InputError, require_positive
 from cpc.runs.results import TASKS
@@ -39,8 +41,7 @@ def main(argv: list[str]) -> None:
         jobs.run(fits, may_fail=lambda number: diverged(runs[number]))
         failed = [run for run in runs if diverged(run)]
         if finished := [run for run in runs if run not in failed]:
-            data = options.probe_data or (read_record(finished[0]) or {}).get("data_folder")
-            jobs.run(_probes(finished, data, options))
+            jobs.run(_probes(finished, read_record(finished[0]) or {}, options))
     if "WANDB_SWEEP_ID" not in os.environ:  # An agent runs one cell, and W&B compares them.
         trust = [f"--trust={module}" for module in options.trust]
         compare.main([*map(str, runs), f"--out={options.out / 'report'}", *trust])
@@ -56,14 +57,12 @@ def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
     add = parser.add_argument
     add("--out", type=Path, required=True, help="a folder for the runs and the report")
     add("--grid", help=f"a W&B sweep file, or one of {', '.join(bundled.sweeps())}")
-    add("--losses", nargs="+", help="default: infonce i_alpha nwj; i_alpha:A sets its own alpha")
+    add("--losses", nargs="+", help="default: infonce i_alpha nwj; also i_alpha:A, or for A2C none")
     add("--alphas", nargs="+", type=float, help="for i_alpha (default 0.5)")
     add("--seeds", nargs="+", type=int, help="default: 0 1 2")
     add("--vary", nargs="+", action="extend", metavar="SETTING=A,B", help="as in model.steps=4,8")
     add("--tasks", nargs="*", choices=TASKS, help="default: all that have labels")
-    add(
-        "--probe_data", type=Path, help="a prepared folder to probe on (default: the training data)"
-    )
+    add("--probe_data", type=Path, help="as --data of `cpc probe` (default: the training data)")
     add("--all_checkpoints", action="store_true", help="probe the kept checkpoints too")
     add("--trust", action="append", default=[], metavar="MODULE", help="as for `cpc probe`")
     add("--jobs", type=int, default=1, help="runs at once, sharing the cores, and a GPU each")
@@ -82,19 +81,14 @@ def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
     return options, [*constants, *fit_options]
 
 
-def _probes(runs: list[Path], data: str | Path | None, options: Namespace) -> list[list[str]]:
+def _probes(runs: list[Path], record: dict[str, Any], options: Namespace) -> list[list[str]]:
     """Few commands of many runs, since the runs of a command share their baselines."""
-    if data is None:
+    if record["modality"] == "episodes":  # An agent's returns are its score.
+        return []
+    if (data := options.probe_data or record["data_folder"]) is None:
         print("Streamed shards have no labels to probe; give --probe_data a prepared folder.")
         return []
-    tasks = options.tasks
-    if tasks is None:
-        shards = Shards(data)
-        tasks = [
-            task
-            for task, names in shards.manifest.classes.items()
-            if len(names) > 1 and not shards.strangers(task)
-        ]
+    tasks = _possible_tasks(Path(data), record) if options.tasks is None else options.tasks
     common = [f"--data={data}", "--skip_done", *["--all_checkpoints"] * options.all_checkpoints]
     common += [f"--trust={module}" for module in options.trust]
     shares = min(len(runs), max(1, options.jobs // max(1, len(tasks))))
@@ -103,3 +97,13 @@ def _probes(runs: list[Path], data: str | Path | None, options: Namespace) -> li
         for task in tasks
         for share in range(shares)
     ]
+
+
+def _possible_tasks(data: Path, record: dict[str, Any]) -> list[str]:
+    if record["modality"] == "text" and not (data / MANIFEST).exists():
+        return ["label"]
+    if not len((shards := Shards(data)).items("test")):
+        return []
+    classes = {} if shards.manifest.modality == "text" else shards.manifest.classes
+    tasks = [task for task in classes if len(classes[task]) > 1 and not shards.strangers(task)]
+    return tasks + ["next"] * (shards.manifest.modality == "text")

@@ -42,6 +42,7 @@ class Objective(nn.Module):
         directions: On a grid, 2 or 4: c then joins as many parts, which predict along DIRECTIONS.
         target_dim: Predict a learned projection of z to this width, of unit length.
         temperature: Divides the scores, which with a wide c and z would move by nats in a step.
+        identity: The heads start at this multiple of the identity, and so expect more of the same.
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. None takes all.
         pool_size: Split the batch into pools of this many sequences, which share negatives.
@@ -60,6 +61,7 @@ class Objective(nn.Module):
         directions: int = 1,
         target_dim: int | None = None,
         temperature: float = 1.0,
+        identity: float = 0.0,
         negatives: Negatives = "batch",
         num_negatives: int | None = None,
         pool_size: int | None = None,
@@ -88,8 +90,9 @@ class Objective(nn.Module):
         self.latent_dim, self.directions = latent_dim, DIRECTIONS[:directions]
         self.temperature = temperature
         self.projection = nn.Linear(latent_dim, target_dim) if target_dim else None
-        # Zero scores at the start: NWJ never recovers from large ones.
-        self.heads = nn.Parameter(torch.zeros(steps, context_dim, target_dim or latent_dim))
+        # By default zero scores at the start: NWJ never recovers from large ones.
+        start = identity * torch.eye(context_dim, target_dim or latent_dim)
+        self.heads = nn.Parameter(start.repeat(steps, 1, 1))
         has_baseline = loss == "i_alpha" and alpha < 1
         self.baseline = _Baseline(context_dim, steps, directions) if has_baseline else None
         self.cap = NWJ_CAP if loss == "nwj" or (loss == "i_alpha" and alpha == 0) else None

@@ -1,10 +1,10 @@
 """Phone labels of recordings: from the CPC paper's file, from TextGrids or from CTM."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +111,10 @@ def _read_timed(path: Path, names: Names, tiers: Sequence[str]) -> _Read:
         if labels:
             times, is_blank = [e[:2] for e in intervals], [e.label == BLANK for e in intervals]
             found[recording] = Timed(
-                np.array(labels, np.int16), np.array(times), np.array(is_blank)
+                np.array(labels, np.int16),
+                np.array(times),
+                np.array(is_blank),
+                ".textgrid" in source.name.lower(),
             )
     return {number: label for label, number in numbers.items()}, found
 
@@ -124,7 +127,6 @@ def _intervals(
     files = find_files(path, (".textgrid", ".ctm")) if path.is_dir() else [path.name]
     if not files:
         raise InputError(f"{path} holds no .TextGrid or .ctm file; give the file of labels itself.")
-    namesakes = Counter(PurePosixPath(file).stem for file in files)
     for file in files:
         source = folder / file
         if (entry := re.sub(r"(?i)\.textgrid(\.txt)?$", "", file)) == file:
@@ -136,11 +138,15 @@ def _intervals(
                 by_recording[names.find(entry, str(source))] += intervals
             yield from ((source, name, each) for name, each in by_recording.items() if name)
             continue
-        recording = names.find(entry, str(source))
-        if not recording and namesakes[source.stem] == 1:  # An aligner may use other folders.
-            recording = names.find(source.stem, str(source))
-        if recording:
+        if recording := names.find(entry, str(source)) or _nearly(entry, names):
             yield source, recording, read_textgrid(source, tiers)
+
+
+def _nearly(entry: str, names: Names) -> str | None:
+    """An aligner may keep fewer levels of folders, as in 19/19-198-0001 for 19/198/19-198-0001."""
+    *folders, stem = entry.split("/")
+    found = [each for each in names.candidates(stem) if {*folders} <= {*each.split("/")[:-1]}]
+    return found[0] if len(found) == 1 else None
 
 
 def _read_phone_names(path: Path) -> dict[str, str]:

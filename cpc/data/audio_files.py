@@ -85,8 +85,15 @@ def _blocks(file: BinaryIO) -> Iterator[Waveform]:
 def _mono(sound: _Sound) -> Iterator[Waveform]:
     frames = min(BLOCK_SECONDS * sound.samplerate, 2**22 // sound.channels)
     shares = np.full(sound.channels, 1 / sound.channels, np.float32)
+    mixed_energy = first_energy = 0.0
     while len(block := sound.read(frames, "float32")):
-        yield block if block.ndim == 1 else np.einsum("tc,c->t", block, shares)
+        if block.ndim > 1:
+            first_energy += np.square(block[:, 0], dtype=float).sum()
+            block = np.einsum("tc,c->t", block, shares)
+            mixed_energy += np.square(block, dtype=float).sum()
+        yield block
+    if mixed_energy * sound.channels**2 < first_energy / 100:
+        raise InputError("has channels that cancel out; keep one with `sox FILE NEW.flac remix 1`")
 
 
 def _resampled(blocks: Iterator[Waveform], rate: int) -> Iterator[Waveform]:
@@ -101,7 +108,9 @@ def _resampled(blocks: Iterator[Waveform], rate: int) -> Iterator[Waveform]:
 
 def _require_whole(sound: _Sound) -> None:
     """libsndfile reads a cut WAV or AIFF file as a shorter one, and says so only in its log."""
-    if sizes := re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info):
+    if sizes := re.search(
+        r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", sound.extra_info
+    ):
         declared, found = map(int, sizes.groups())
         if found + 256 < declared < UNKNOWN_SIZE:  # Some writers count the header in.
             raise InputError(

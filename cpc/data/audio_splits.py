@@ -1,13 +1,17 @@
 """Which split each recording belongs to: by the user's lists, or by a seeded draw."""
 
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from cpc.data.lists import Names, read_list, without_suffix
 from cpc.data.shards import Integers
-from cpc.data.splits import TEST_SHARE, hold_out
+from cpc.data.splits import draw_splits
+from cpc.data.writer import fingerprint
 from cpc.errors import InputError
 
 
@@ -26,12 +30,26 @@ def from_lists(lists: Mapping[str, Path], names: Names) -> dict[str, str]:
     return splits
 
 
-def by_file(kinds: Mapping[str, str], *, seed: int) -> dict[str, str]:
-    """A tenth of each kind of recording for test, and one for dev. a.wav and a.mp3 count as one."""
-    takes = {without_suffix(name): kind for name, kind in kinds.items()}
-    splits = _draw(np.unique(list(takes.values()), return_inverse=True)[1], seed)
-    by_take = dict(zip(takes, splits, strict=True))
-    return {name: by_take[without_suffix(name)] for name in kinds}
+def by_file(source: Path, kinds: Mapping[str, str], *, seed: int) -> dict[str, str]:
+    """A tenth of each kind of recording for test, and one for dev."""
+    _, firsts, takes = np.unique(
+        _takes(source, list(kinds)), return_index=True, return_inverse=True
+    )
+    splits = draw_splits(np.unique(list(kinds.values()), return_inverse=True)[1][firsts], seed)
+    return {name: splits[take] for name, take in zip(kinds, takes, strict=True)}
+
+
+def _takes(source: Path, names: list[str]) -> Integers:
+    """A number for each file, shared by copies, and by names that differ only in their suffix."""
+    sizes = [path.stat().st_size if path.is_file() else 0 for path in map(source.joinpath, names)]
+    counts, takes = Counter(sizes), DisjointSet(range(len(names)))
+    firsts: dict[object, int] = {}
+    for number, (name, size) in enumerate(zip(names, sizes, strict=True)):
+        takes.merge(number, firsts.setdefault(without_suffix(name), number))
+        if size and counts[size] > 1:
+            with suppress(OSError), (source / name).open("rb") as file:
+                takes.merge(number, firsts.setdefault(fingerprint(file), number))
+    return np.array([takes[number] for number in range(len(names))])
 
 
 def by_speaker(speakers: Mapping[str, str], *, seed: int) -> dict[str, str]:
@@ -40,12 +58,5 @@ def by_speaker(speakers: Mapping[str, str], *, seed: int) -> dict[str, str]:
             f"--by_speaker needs three speakers, and there are {len(distinct)}; "
             "give the folder that has a folder for each."
         )
-    splits = dict(zip(distinct, _draw(np.zeros(len(distinct), np.int64), seed), strict=True))
+    splits = dict(zip(distinct, draw_splits(np.zeros(len(distinct), np.int64), seed), strict=True))
     return {name: splits[speaker] for name, speaker in speakers.items()}
-
-
-def _draw(kinds: Integers, seed: int) -> list[str]:
-    splits = np.where(hold_out(kinds, share=TEST_SHARE, seed=seed), "test", "train")
-    rest = np.flatnonzero(splits == "train")
-    splits[rest[hold_out(kinds[rest], share=TEST_SHARE / (1 - TEST_SHARE), seed=seed + 1)]] = "dev"
-    return list(map(str, splits))

@@ -82,7 +82,7 @@ def _describe(
         splits = audio_splits.by_speaker(speakers, seed=options.seed or 0)
     else:
         kinds = {n: repr([n in alignments.of, labels.get(n) or [s]]) for n, s in speakers.items()}
-        splits = audio_splits.by_file(kinds, seed=options.seed or 0)
+        splits = audio_splits.by_file(options.source, kinds, seed=options.seed or 0)
 
     classes = {
         "speaker": sorted({speakers[name] for name in splits}),
@@ -106,17 +106,17 @@ def _describe(
 def _without_leaks(
     options: Namespace, recordings: list[Recording], left_out: dict[str, str]
 ) -> Iterator[Sample]:
-    """In a split of our own drawing, a copy of a training recording joins it there."""
-    trained_on, copies = set(), set()
+    """In a split of our own drawing, a recording that decodes as an earlier one joins its split."""
+    splits: dict[int, str] = {}
+    moves = {}
     for sample in _samples(options, recordings, left_out):
-        if sample.split == "train":
-            trained_on.add(sample.fingerprint)
-        elif sample.fingerprint in trained_on and not options.train_list:
-            copies.add(sample.name)
-            continue
-        yield sample
-    moved = [each._replace(split="train") for each in recordings if each.name in copies]
-    yield from _samples(options, moved, left_out)
+        split = splits.setdefault(sample.fingerprint, sample.split)
+        if split == sample.split or options.train_list:
+            yield sample
+        else:
+            moves[sample.name] = split
+    moved = [each._replace(split=moves[each.name]) for each in recordings if each.name in moves]
+    yield from _samples(options, sorted(moved, key=lambda each: each.split), left_out)
 
 
 def _samples(
@@ -158,13 +158,24 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
     classes, rows = shards.manifest.classes, {s: shards.index[shards.items(s)] for s in SPLITS}
     for split, own in ((split, own) for split, own in rows.items() if len(own) or split != "dev"):
         hours = own["length"].sum() / audio.SAMPLE_RATE / 3600
-        figures = [f"{len(own):,} files", f"{hours:.2f} hours", f"{len({*own['group']})} speakers"]
+        figures = [
+            f"{len(own):,} files",
+            f"{hours:.2f} hours" if hours > 0.1 else f"{3600 * hours:.0f} s",
+            f"{len({*own['group']})} speakers",
+        ]
         aligned, labelled = own[f"{phones.PHONES}_size"] > 0, own["label"] != NO_LABEL
         figures += [f"{aligned.sum():,} files with phone labels"] * ("phone" in classes)
         figures += [f"{labelled.sum():,} files with a class"] * ("label" in classes)
         print(f"  {split}: {', '.join(figures)}")
     for task, names in classes.items():
         print(f"  {task}s ({len(names):,}): {some_of(names)}")
+    test = rows["test"]
+    tested = {"speaker": len(test), "label": (test["label"] != NO_LABEL).any()}
+    tested["phone"] = test[f"{phones.PHONES}_size"].any()
+    if untested := [task for task in classes if not tested[task]]:
+        print(
+            f"  no {' or '.join(untested)} probe is possible, as the test split has no such files"
+        )
     if copies := np.isin(rows["test"]["fingerprint"], rows["train"]["fingerprint"]).sum():
         print(f"  {copies:,} test files are copies of training files")
     print(f"  left out: {len(shards.manifest.left_out):,} files")

@@ -1,6 +1,5 @@
 """How each modality turns a stored file into the encoder's input."""
 
-from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cpc.data import audio, audio_files, images, phones
+from cpc.data import audio, audio_files, images, passages, phones
 from cpc.data.shards import Integers, Shards
 from cpc.errors import InputError, require_positive
+from cpc.subwords import PAD
 
 
 class Example(NamedTuple):
@@ -26,14 +26,14 @@ class Crops(NamedTuple):
     places: NDArray[np.float64]  # [N, 2]: across and down an image, from 0 to under 1.
 
 
-class Decoder(ABC):
+class Decoder:
     modality: str
     suffixes: tuple[str, ...]  # Of the members that it takes from streamed shards.
     window: int  # What one example spans, in the unit of the index's lengths.
 
-    @abstractmethod
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
-        """The examples of one streamed file. They do not overlap."""
+        """The examples of one streamed file, if it has `suffixes`. They do not overlap."""
+        raise NotImplementedError
 
     def decode(self, shards: Shards, crops: Crops) -> Tensor:
         """One input for each crop, stacked, and padded to the window."""
@@ -102,3 +102,24 @@ class ImageCrops(Decoder):
 
     def view(self) -> dict[str, int]:
         return {"size": self.size, "resize": self.resize}
+
+
+class SentenceWindows(Decoder):
+    """Consecutive sentences of one book, as subwords [window, tokens].
+
+    Args:
+        window: Sentences in a window. Shorter books are padded and masked.
+        tokens: Training sees only this many subwords of a longer sentence.
+    """
+
+    modality, suffixes = "text", ()
+
+    def __init__(self, window: int = 16, tokens: int = 64) -> None:
+        require_positive(window=window, tokens=tokens)
+        self.window, self.tokens = window, tokens
+
+    def decode(self, shards: Shards, crops: Crops) -> Tensor:
+        windows = np.full((len(crops.items), self.window, self.tokens), PAD)
+        for window, item, start in zip(windows, crops.items, crops.starts, strict=True):
+            passages.read_window(shards, item, start, window)
+        return torch.from_numpy(windows)

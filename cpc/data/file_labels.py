@@ -1,10 +1,13 @@
 """A table that gives each recording one class."""
 
+from collections import Counter
 from pathlib import Path
 
 from cpc.data.lists import Names
-from cpc.data.tables import LABEL_TITLES, Row, label_column, read_rows, titled
+from cpc.data.tables import LABEL_TITLES, MISSING, Row, label_column, read_rows, titled
 from cpc.errors import InputError
+
+FILE_TITLES = ("file", "filename", "file_name", "path")
 
 
 def read_file_labels(path: Path, names: Names, title: str | None = None) -> dict[str, str]:
@@ -14,14 +17,18 @@ def read_file_labels(path: Path, names: Names, title: str | None = None) -> dict
     files = _file_column(path, rows, names, barred)
     column = label_column(path, rows, example=files, title=title)
     labels: dict[str, str] = {}
-    unknown = []
+    unknown, lacking = [], Counter[str]()
     for where, cells in rows:
         if (recording := names.find(cells[files], where)) is None:
             unknown += [cells[files]] * (where != rows[0].where)
-        elif cells[column] and labels.setdefault(recording, cells[column]) != cells[column]:
+        elif cells[column] in MISSING:
+            lacking[cells[column]] += 1
+        elif labels.setdefault(recording, cells[column]) != cells[column]:
             raise InputError(f"{where}: {cells[files]} has another label above; keep one line.")
     if unknown:
         print(f"{path}: {len(unknown):,} rows name no audio file, the first {unknown[0]!r}")
+    for mark, count in lacking.items():
+        print(f"{path}: {count:,} rows have {mark!r} for a label, which is taken for none")
     return labels
 
 
@@ -34,7 +41,11 @@ def _file_column(path: Path, rows: list[Row], names: Names, barred: list[int]) -
     }
     counts = {column: len({each[0] for each in found[column] if each}) for column in found}
     scores = {
-        column: (not all(row.cells[column].isdecimal() for row in rows[1:]), count)
+        column: (
+            column in titled(rows[0].cells, FILE_TITLES),
+            not all(row.cells[column].isdecimal() for row in rows[1:]),
+            count,
+        )
         for column, count in counts.items()
         if 2 * count > max(counts.values())
     }
@@ -42,5 +53,5 @@ def _file_column(path: Path, rows: list[Row], names: Names, barred: list[int]) -
         raise InputError(f"{path} names none of the audio files; give a column of their names.")
     best, *rivals = (column for column in scores if scores[column] == max(scores.values()))
     if any(found[each] != found[best] for each in rivals):
-        raise InputError(f"{path} has two columns that could name the files; remove one.")
+        raise InputError(f"{path} has two columns that could name the files; title one 'file'.")
     return best

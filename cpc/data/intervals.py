@@ -26,9 +26,10 @@ def read_textgrid(path: Path, wanted: Sequence[str]) -> list[Interval]:
     """Those of the tiers that `wanted` names or matches, or else of the one tier of phones."""
     text = read_text(path)
     try:
+        grid = parseTextgridStr(text + "\n", includeEmptyIntervals=True)
         tiers = [
             (tier["name"], [Interval(float(a), float(b), _label(c)) for a, b, c in tier["entries"]])
-            for tier in parseTextgridStr(text + "\n", includeEmptyIntervals=True)["tiers"]
+            for tier in grid["tiers"]
             if tier["class"] == "IntervalTier"
         ]
     except Exception as error:
@@ -40,7 +41,10 @@ def read_textgrid(path: Path, wanted: Sequence[str]) -> list[Interval]:
     if not chosen or (len(chosen) > 1 and not wanted):
         listed = ", ".join(repr(name) for name, _ in tiers) or "none"
         raise InputError(f"{path} has the interval tiers {listed}; choose with --tier.")
-    return [interval for _, intervals in chosen for interval in intervals]
+    found = [interval for _, intervals in chosen for interval in intervals]
+    if found and (end := float(grid["xmax"])) > max(each.end for each in found):
+        found.append(found[-1]._replace(start=end, end=end))  # Some tools leave the rest out.
+    return found
 
 
 def read_ctm(path: Path) -> Iterator[tuple[str, Interval]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from cpc.errors import InputError
 
 VERSION = 2
-MANIFEST, INDEX = "manifest.json", "index.npy"
+MANIFEST, INDEX, TOKENISER = "manifest.json", "index.npy", "tokeniser.model"
 SPLITS = ("train", "dev", "test")
 NO_LABEL, MAX_CLASSES = -1, 10_000
 
@@ -16,10 +16,11 @@ NO_LABEL, MAX_CLASSES = -1, 10_000
 class Manifest:
     modality: str
     shards: list[dict[str, str | int]]  # The name, bytes and samples of each.
-    classes: dict[str, list[str]]  # Class names, for each task that has labels.
+    classes: dict[str, list[str]]  # Names, for each task that has labels, or of books.
     left_out: dict[str, str]  # The reason for each source file that is in no shard.
     index_crc32: int
     content_crc32: int  # Of every sample, so that a resumed run can tell that its data changed.
+    tokeniser_crc32: int | None = None
 
     def dumps(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=1)

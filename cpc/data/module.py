@@ -57,6 +57,8 @@ class ShardDataModule(pl.LightningDataModule):
         self.shards = None if self._locations else Shards(path)
         if self.shards and (modality := self.shards.manifest.modality) != decoder.modality:
             raise InputError(f"{path} holds {modality}, not {decoder.modality}; change the recipe.")
+        if not self.shards and not decoder.suffixes:
+            raise InputError(f"{decoder.modality} cannot be streamed; run `cpc prepare` first.")
         self.decoder, self.batch_size, self.num_workers = decoder, batch_size, num_workers
         self.buffer_megabytes, self.skip_bad = buffer_megabytes, skip_bad
         self.seed = torch.initial_seed()  # As set by seed_everything.
@@ -85,11 +87,14 @@ class ShardDataModule(pl.LightningDataModule):
         return [replace(each, withheld=n) for each, n in zip(sources, counts, strict=True)]
 
     @property
-    def content_crc32(self) -> int:
-        """Changes with the data, but not with where it is kept. Call `setup` first."""
-        if self.shards:
-            return self.shards.manifest.content_crc32
-        return zlib.crc32(repr([(each.size, each.head_crc32) for each in self._sources]).encode())
+    def record(self) -> dict[str, Any]:
+        """What a run notes of its data. Call `setup` first."""
+        heads = repr([(each.size, each.head_crc32) for each in self._sources]).encode()
+        return {
+            "data_crc32": self.shards.manifest.content_crc32 if self.shards else zlib.crc32(heads),
+            "data_folder": str(self.shards.folder.resolve()) if self.shards else None,
+            "modality": self.decoder.modality,
+        }
 
     @property
     def fingerprints(self) -> torch.Tensor | None:
@@ -113,7 +118,7 @@ class ShardDataModule(pl.LightningDataModule):
     def batches(self, accumulation: int = 1) -> Batches:
         assert self.shards is not None
         self.setup("fit")
-        if self.speaker_run > 1 and "speaker" not in self.shards.manifest.classes:
+        if self.speaker_run > 1 and not self.shards.groups:
             raise InputError(f"{self.shards.folder} has no speakers; change --model.negatives.")
         batches = Batches(
             self.shards,
@@ -127,8 +132,8 @@ class ShardDataModule(pl.LightningDataModule):
             accumulation=accumulation,
         )
         if len(unused := batches.sampler.unused_groups):
-            speakers = ", ".join(self.shards.manifest.classes["speaker"][each] for each in unused)
-            rank_zero_info(f"Left out, with too little audio to fill a batch: speakers {speakers}")
+            names = ", ".join(self.shards.groups[each] for each in unused)
+            rank_zero_info(f"Left out, as too little to fill a pool of negatives: {names}")
         return batches
 
     def _stream(self, trainer: pl.Trainer) -> Stream:

@@ -43,10 +43,12 @@ class Timed(NamedTuple):
     labels: Labels
     times: NDArray[np.float64]  # [intervals, 2], in seconds
     is_blank: NDArray[np.bool_]
+    is_whole: bool = False  # As a TextGrid is, which then reaches to its recording's end.
 
     def per_frame(self, samples: int) -> Labels:
         """The label at each frame's centre. A frame under none, or under two, has NO_LABEL."""
-        if (end := self.times.max()) > (seconds := samples / SAMPLE_RATE) + OVERHANG_SECONDS:
+        end, seconds = self.times.max(), samples / SAMPLE_RATE
+        if end > seconds + OVERHANG_SECONDS or (self.is_whole and end < 0.95 * seconds - 0.1):
             raise InputError(f"lasts {seconds:.2f} s but has labels to {end:.2f} s; align it again")
         centres = label_centres(label_count(samples)) / SAMPLE_RATE
         spans, frames = centres.searchsorted(self.times), np.full(len(centres), NO_LABEL, np.int16)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.manifest import INDEX, NO_LABEL, SPLITS, Manifest
+from cpc.data.manifest import INDEX, NO_LABEL, SPLITS, TOKENISER, Manifest
 from cpc.errors import InputError
 
 Integers = NDArray[np.int64]
@@ -48,6 +48,17 @@ class Shards:
         test, train = (self.classes_of(task)[self.items(split)] for split in ("test", "train"))
         unseen = np.setdiff1d(test[test != NO_LABEL], train)
         return [] if task == "phone" else [self.manifest.classes[task][each] for each in unseen]
+
+    @property
+    def groups(self) -> list[str]:
+        """The names of the speakers or books."""
+        return self.manifest.classes.get("speaker") or self.manifest.classes.get("book", [])
+
+    def tokeniser(self) -> bytes:
+        content = (self.folder / TOKENISER).read_bytes()
+        if zlib.crc32(content) != self.manifest.tokeniser_crc32:
+            raise self._damaged(self.folder / TOKENISER, "does not match the manifest")
+        return content
 
     def name(self, item: int) -> str:
         return str(json.loads(self.read(item, "json"))["name"])

@@ -18,3 +18,11 @@ def hold_out(groups: Integers, *, share: float, seed: int) -> NDArray[np.bool_]:
     is_held = np.zeros(len(groups), dtype=bool)
     is_held[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]] = True
     return is_held
+
+
+def draw_splits(kinds: Integers, seed: int) -> list[str]:
+    """A tenth of each kind for test, and a tenth for dev."""
+    splits = np.where(hold_out(kinds, share=TEST_SHARE, seed=seed), "test", "train")
+    rest = np.flatnonzero(splits == "train")
+    splits[rest[hold_out(kinds[rest], share=TEST_SHARE / (1 - TEST_SHARE), seed=seed + 1)]] = "dev"
+    return list(map(str, splits))

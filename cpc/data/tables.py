@@ -15,6 +15,7 @@ from cpc.errors import InputError
 
 DELIMITERS = "\t;,|"
 LABEL_TITLES = ("label", "labels", "class", "category", "target")
+MISSING = ("", "#N/A", "N/A", "NA", "NaN", "nan")  # As Excel, R and pandas write no label.
 
 
 class Row(NamedTuple):
@@ -25,17 +26,23 @@ class Row(NamedTuple):
 def read_rows(path: Path) -> list[Row]:
     """All as wide as each other. Empty rows, empty columns and titles above the table are gone."""
     text = read_text(path)
-    rows = max((_parse(path, text, each) for each in DELIMITERS), key=lambda rows: _shape(rows)[0])
-    if 2 * _shape(rows)[0] < len(rows):  # Kaldi's tables have only spaces.
-        rows = max(rows, _parse(path, text, " "), key=lambda rows: _shape(rows)[0])
-    width = _shape(rows)[1]
-    first = next((n for n, row in enumerate(rows) if sum(map(bool, row.cells)) > 1), None)
-    if first is None or width < 2:
-        raise InputError(f"{path} is no table; give two or more columns, split by commas or tabs.")
-    for row in (rows := rows[first:]):
+    rows = max((_parse(path, text, each) for each in DELIMITERS), key=_regular)
+    if 2 * _regular(rows) < len(rows) and "," not in text:  # Kaldi's tables have only spaces.
+        rows = max(rows, _parse(path, text, " "), key=_regular)
+    full = [number for number, row in enumerate(rows) if sum(map(bool, row.cells)) > 1]
+    if not full or 2 * sum(len(row.cells) > 1 for row in rows) < len(rows) - full[0]:
+        raise InputError(
+            f"{path} is no table; give two or more columns, split by commas or tabs, and close "
+            "every quote."
+        )
+    headers = [number for number in full[:10] if titled(rows[number].cells, LABEL_TITLES)]
+    is_title = headers and len(rows[full[0]].cells) < len(rows[headers[0]].cells)
+    rows = rows[headers[0] if is_title else full[0] :]
+    width = len(rows[0].cells)
+    for row in rows:
         if any(row.cells[width:]):
             raise InputError(
-                f"{row.where} has {len(row.cells)} columns where most have {width}; "
+                f"{row.where} has {len(row.cells)} columns where the first row has {width}; "
                 "put quotes around a cell that holds the separator."
             )
         row.cells.extend([""] * (width - len(row.cells)))
@@ -45,7 +52,7 @@ def read_rows(path: Path) -> list[Row]:
 
 def _parse(path: Path, text: str, delimiter: str) -> list[Row]:
     # Excel quotes a cell that holds a quote; most other writers of tab-separated text do not.
-    for quoting in csv.QUOTE_MINIMAL, csv.QUOTE_NONE:
+    for quoting in csv.QUOTE_MINIMAL, *[csv.QUOTE_NONE] * (delimiter == "\t"):
         options = {"skipinitialspace": True, "strict": True}
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, **options)  # type: ignore[arg-type]
         try:
@@ -63,10 +70,9 @@ def _clean(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).replace("\u200b", "").strip()
 
 
-def _shape(rows: list[Row]) -> tuple[int, int]:
-    """How many rows have the most usual width of 2 or more, and that width."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+def _regular(rows: list[Row]) -> int:
+    """How many rows have the most usual width of 2 or more."""
+    return max(Counter(len(row.cells) for row in rows if len(row.cells) > 1).values(), default=0)
 
 
 def titled(header: Sequence[str], titles: Iterable[str]) -> list[int]:

@@ -15,7 +15,7 @@ from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
 
-from cpc.data.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, Manifest
+from cpc.data.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, TOKENISER, Manifest
 from cpc.errors import InputError
 
 SHARD_BYTES, PIECE_BYTES = 2**29, 2**20
@@ -31,12 +31,12 @@ class Sample(NamedTuple):
     length: int  # In the modality's own unit; for audio, samples.
     members: dict[str, Member]  # By file extension.
     fingerprint: int
-    group: int = NO_LABEL  # Its speaker.
+    group: int = NO_LABEL  # Its speaker, or its book.
     label: int = NO_LABEL
 
 
 def fingerprint(content: Member) -> int:
-    """Tells whether two sets of shards hold the same recording, image or book."""
+    """Tells whether two sets of shards hold the same recording, image or passage."""
     digest = hashlib.sha256()
     for piece in _pieces(_as_file(content)):
         digest.update(piece)
@@ -79,19 +79,30 @@ class ShardWriter:
                 self._write_shard(name, chain([first], run), shard_bytes)  # noqa: B031
 
     def finish(
-        self, modality: str, classes: dict[str, list[str]], left_out: dict[str, str]
+        self,
+        modality: str,
+        classes: dict[str, list[str]],
+        left_out: dict[str, str],
+        *,
+        tokeniser: bytes | None = None,
     ) -> None:
         columns = ["shard", "split", "group", "label", "length", "fingerprint"]
         columns += [f"{each}_{part}" for each in self._extensions for part in ("offset", "size")]
         index = io.BytesIO()
         np.save(index, np.array(self._rows, "<i8").view([(column, "<i8") for column in columns]))
-        manifest = Manifest(
-            modality, self._shards, classes, left_out, zlib.crc32(index.getvalue()), self._checksum
+        files = {INDEX: index.getvalue()} | ({TOKENISER: tokeniser} if tokeniser else {})
+        checksums = (
+            zlib.crc32(files[INDEX]),
+            self._checksum,
+            zlib.crc32(tokeniser) if tokeniser else None,
         )
-        for name, content in (INDEX, index.getvalue()), (MANIFEST, manifest.dumps().encode()):
+        files[MANIFEST] = (
+            Manifest(modality, self._shards, classes, left_out, *checksums).dumps().encode()
+        )
+        for name, content in files.items():
             with self._create(name) as file:
                 file.write(content)
-        for name in *(str(shard["name"]) for shard in self._shards), INDEX, MANIFEST:
+        for name in *(str(shard["name"]) for shard in self._shards), *files:
             (self._folder / (name + PARTIAL)).replace(self._folder / name)
 
     def _write_shard(self, name: str, samples: Iterator[Sample], shard_bytes: int) -> None:

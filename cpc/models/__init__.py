@@ -3,19 +3,23 @@
 Axes: B batch, S positions, T frames, Dz latent, Dc context.
 """
 
+from cpc.models.agent import Agent, Policy
 from cpc.models.backbone import Backbone, Features, StreamState
 from cpc.models.convnet import ConvNetEncoder
 from cpc.models.grid import PixelCNNContext, RowGRUContext
 from cpc.models.interfaces import PADDING, AudioEncoder, Context, Encoder, State
+from cpc.models.observations import ObservationEncoder
 from cpc.models.patches import ImageEncoder, PixelEncoder
 from cpc.models.recurrent import GRUContext, LSTMContext
 from cpc.models.resnet import ResNetV2Encoder, TorchvisionEncoder
+from cpc.models.sentences import SentenceEncoder
 from cpc.models.spectral import LogMelEncoder, MFCCEncoder
 from cpc.models.transformer import TransformerContext
 from cpc.models.waveform import WaveformEncoder
 
 __all__ = [
     "PADDING",
+    "Agent",
     "AudioEncoder",
     "Backbone",
     "Context",
@@ -27,10 +31,13 @@ __all__ = [
     "LSTMContext",
     "LogMelEncoder",
     "MFCCEncoder",
+    "ObservationEncoder",
     "PixelCNNContext",
     "PixelEncoder",
+    "Policy",
     "ResNetV2Encoder",
     "RowGRUContext",
+    "SentenceEncoder",
     "State",
     "StreamState",
     "TorchvisionEncoder",

@@ -118,6 +118,11 @@ class AudioEncoder(Encoder):
         _require_audio(chunk, least=0)
         if pending is None:
             pending = chunk.new_zeros(len(chunk), self.left_padding)
+        is_transposed = len(chunk) > 64 and chunk.shape[1] in (1, 2)  # As a microphone gives it.
+        if len(chunk) != len(pending) or is_transposed:
+            raise InputError(
+                f"the chunk is {list(chunk.shape)}; pass [batch, samples], with one batch size."
+            )
         pending = torch.cat([pending, chunk], dim=1)
         spare = self.left_padding if last else self.receptive_field - self.hop
         if (frames := (pending.shape[1] - spare) // self.hop) < 1:

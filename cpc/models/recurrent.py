@@ -70,8 +70,10 @@ class _Recurrent(Context):
 
 
 def _packed(layer: nn.Module, dtype: torch.dtype) -> list[Tensor]:
-    """The layer's weights as views of one buffer, which is how cuDNN wants them."""
+    """The layer's weights in `dtype`. cuDNN wants them as views of one buffer."""
     weights = list(layer.parameters())
+    if not weights[0].is_cuda:
+        return [weight.to(dtype) for weight in weights]
     buffer = torch.cat([weight.flatten() for weight in weights]).to(dtype)
     pieces = buffer.split([weight.numel() for weight in weights])
     return [piece.view_as(weight) for piece, weight in zip(pieces, weights, strict=True)]
@@ -82,7 +84,25 @@ class GRUContext(_Recurrent):
 
     cell, memory_parts = nn.GRU, 1
 
+    def __init__(
+        self, latent_dim: int, *, dim: int = 256, layers: int = 1, averaging: bool = False
+    ) -> None:
+        """
+        Args:
+            latent_dim: The width of z.
+            dim: The width of c.
+            layers: Stacked recurrent layers.
+            averaging: Start as a fading average of z, which little data cannot teach.
+        """
+        super().__init__(latent_dim, dim=dim, layers=layers)
+        for layer in self.layers if averaging else ():
+            from_input, *_ = [each.data.mul_(0.1) for each in layer.parameters()]
+            from_input[2 * dim :] += 0.5 * torch.eye(dim, from_input.shape[1])  # The new state's.
+
     def _layer(self, x: Tensor, memory: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
+        if x.shape[1] == 1:  # As when an agent acts. The fused kernel's set-up would cost more.
+            hidden = torch.gru_cell(x[:, 0], memory[0], *weights)
+            return hidden[:, None], hidden[None]
         is_training = torch.is_grad_enabled()
         return torch.gru(x, memory.contiguous(), weights, True, 1, 0.0, is_training, False, True)
 
@@ -96,6 +116,9 @@ class LSTMContext(_Recurrent):
         return True
 
     def _layer(self, x: Tensor, memory: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
+        if x.shape[1] == 1:
+            hidden, cell = torch.lstm_cell(x[:, 0], memory.unbind(), *weights)
+            return hidden[:, None], torch.stack([hidden, cell])
         is_training, start = torch.is_grad_enabled(), memory.contiguous().chunk(2)
         c, hidden, cell = torch.lstm(x, start, weights, True, 1, 0.0, is_training, False, True)
         return c, torch.cat([hidden, cell])

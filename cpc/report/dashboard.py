@@ -7,10 +7,12 @@ from cpc.contrast.readout import BOUNDS
 from cpc.runs.wandb_log import AXIS
 
 SECTIONS = {
-    "Probes": [
+    "Probes and returns": [
         ["probe/phone/cpc"],
         ["probe/speaker/cpc"],
         ["probe/label/cpc"],
+        ["probe/next/cpc"],
+        ["episode_return"],
         ["online_probe/phone"],
         ["online_probe/speaker"],
     ],

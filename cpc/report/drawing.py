@@ -107,9 +107,10 @@ def add_legend(figure: Figure) -> None:
         figure.legend(lines.values(), lines, loc="outside upper left", ncols=across)
 
 
-def as_svg(figure: Figure) -> str:
-    """A data URL, with a legend."""
-    add_legend(figure)
+def as_svg(figure: Figure, *, legend: bool = True) -> str:
+    """A data URL."""
+    if legend:
+        add_legend(figure)
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None}, dpi=200)
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -21,7 +21,8 @@ LATEX = {each: rf"\{each}" for each in "&%$#_{}"} | {
 def score_text(cell: Cell | None) -> str:
     if cell is None:
         return ""
-    return f"{cell.mean:.1f}" + ("" if cell.deviation is None else f" ± {cell.deviation:.1f}")
+    figures = (each for each in (cell.mean, cell.deviation) if each is not None)
+    return " ± ".join(f"{each:.{cell.digits}f}" for each in figures)
 
 
 def difference_text(cell: Cell | None) -> str:
@@ -29,9 +30,9 @@ def difference_text(cell: Cell | None) -> str:
         return ""
     if cell.difference is None:
         return "reference" if cell.is_reference else ""
-    mean, margin = cell.difference
-    interval = "" if margin is None else f" [{mean - margin:+.1f}, {mean + margin:+.1f}]"
-    return f"{mean:+.1f}{interval}"
+    (mean, margin), form = cell.difference, f"+.{cell.digits}f"
+    interval = "" if margin is None else f" [{mean - margin:{form}}, {mean + margin:{form}}]"
+    return f"{mean:{form}}{interval}"
 
 
 def markdown(table: Table) -> str:
@@ -71,7 +72,7 @@ def spreadsheet(table: Table) -> str:
                 numbers += [None] * len(figures)
             else:  # The reference differs from itself by exactly 0.
                 numbers += [*cell[:3], *(cell.difference or [0 if cell.is_reference else None] * 2)]
-        rounded = [None if each is None else round(each, 3) for each in numbers]
+        rounded = [None if each is None else round(each, 5) for each in numbers]
         writer.writerow([text(row.label), *rounded, None if row.is_baseline else row.failed])
     return file.getvalue()
 
@@ -81,7 +82,9 @@ def _texts(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
     for number, column in enumerate(table.columns):
         cells = [row.cells[number] for row in table.rows]
         seeds = (f" (n={cell.seeds})" if cell and cell.seeds else "" for cell in cells)
-        columns.append([f"{column.title}, %", *map(str.__add__, map(score_text, cells), seeds)])
+        columns.append(
+            [column.title + column.unit, *map(str.__add__, map(score_text, cells), seeds)]
+        )
         if any(cell and cell.difference for cell in cells):
             columns.append(["Difference, 95% interval", *map(difference_text, cells)])
     return [list(map(escape, line)) for line in zip(*columns, strict=True)]

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from cpc import __version__
-from cpc.report import plots
+from cpc.report import plots, returns
 from cpc.report.drawing import as_svg, colour, styled
 from cpc.report.formats import difference_text, score_text
 from cpc.report.neighbours import patch_galleries
@@ -26,10 +26,13 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
         if runs := list(filter(plots.was_measured, variant.runs)):
             groups[runs[0].yardstick].append((number, replace(variant, runs=runs)))
     trained = [each for each in study.variants if each.runs]
-    images = [each for each in trained if each.runs[0].is_of_images]
-    speech = [each for each in trained if not each.runs[0].is_of_images]
+    images, speech, agents = (
+        [each for each in trained if each.runs[0].modality == modality]
+        for modality in ("images", "audio", "episodes")
+    )
     with styled():
-        probes = as_svg(plots.probes(study, table)) if table.columns else None
+        probes = as_svg(plots.probes(study, table)) if table.probes else None
+        curves = as_svg(returns.curves(study), legend=False) if agents else None
         held_out = {
             name: [as_svg(draw(group)) for group in groups.values()]
             for name, draw in DRAWINGS.items()
@@ -57,6 +60,7 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
         notes=study.notes + table.notes,
         map_notes=map_notes,
         probes=probes,
+        curves=curves,
         held_out=held_out,
         negatives=" or ".join(map(str, sorted(negatives))),
         maps=maps,

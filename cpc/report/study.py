@@ -19,7 +19,7 @@ from cpc.runs.resume import FREE_TO_CHANGE
 from cpc.runs.wandb_log import loss_name
 
 NO_DIFFERENCE = {"seed_everything", "model.compile", "trainer.devices", "trainer.num_nodes"}
-LOSS_ORDER = ("infonce", "i_alpha", "nwj")
+LOSS_ORDER = ("none", "infonce", "i_alpha", "nwj")
 STOPPED = "unfinished at step"
 MAX_PICTURES = 9
 Picture = TypeVar("Picture")
@@ -59,7 +59,8 @@ class Run:
         settings = {"loss": loss_name(config)} | dict(_flatten(config))
         del settings["model.loss"], settings["model.alpha"]
         settings["processes"] = str(self.record["world_size"])
-        settings["data"] = f"{self.record['data_crc32']:08x}"
+        if not self.environment:
+            settings["data"] = f"{self.record['data_crc32']:08x}"
         if self.step != config["trainer"]["max_steps"] and not self.failure:
             settings[STOPPED] = str(self.step)
         return settings
@@ -71,15 +72,20 @@ class Run:
         return json.dumps([self.record["data_crc32"], data["decoder"], data.get("held_out")])
 
     @property
-    def is_of_images(self) -> bool:
-        return self.record.get("modality") == "images"
+    def modality(self) -> str:
+        return str(self.record["modality"])
+
+    @property
+    def environment(self) -> str:
+        """That of an agent. Any other run has none."""
+        return printable(self.record["config"]["data"].get("env", ""))
 
     def shards(self, instead: Path | None) -> Shards:
         folder = instead or self.record["data_folder"]
         if folder is None or not Path(folder).exists():
             raise InputError("its shards are not here; give a prepared folder with --data.")
         shards = Shards(folder)
-        if shards.manifest.modality != self.record["modality"]:
+        if shards.manifest.modality != self.modality:
             raise InputError(f"{folder} holds {shards.manifest.modality}; give another --data.")
         return shards
 
@@ -108,6 +114,7 @@ class Study:
                 notes.append(f"{run.name} repeats the settings and seed of {twin.name}; left out.")
         members = [sorted(group.values(), key=lambda run: run.seed) for group in groups.values()]
         members.sort(key=lambda runs: LOSS_ORDER.index(runs[0].record["config"]["model"]["loss"]))
+        members.sort(key=lambda runs: runs[0].environment)
         settings = [runs[0].settings for runs in members]
         names = dict.fromkeys(name for each in settings for name in each)
         differing = [name for name in names if len({each.get(name) for each in settings}) > 1]
@@ -169,10 +176,12 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 def _label(run: Run, differing: list[str]) -> str:
     settings = run.settings
-    others = [name for name in differing if name not in ("loss", STOPPED) and name in settings]
+    others = [e for e in differing if e not in ("loss", "data.env", STOPPED) and e in settings]
     parts = [f"{name.rpartition('.')[2]} {settings[name]}" for name in others]
     loss = settings["loss"].replace("infonce", "InfoNCE").replace("nwj", "NWJ").replace("i_", "I_")
+    loss = "no CPC" if loss == "none" else loss
+    place = f"{run.environment}: " if "data.env" in differing and run.environment else ""
     if len(others) > 3:  # Another recipe: the user's own name says more than a list would.
         name = re.sub(r"[_-]?seed\d+$", "", run.name) or run.name
         return f"{name}: {loss}, {settings['trainer.max_steps']} steps"
-    return ", ".join([loss, *parts] if "loss" in differing or not parts else parts)
+    return place + ", ".join([loss, *parts] if "loss" in differing or not parts else parts)

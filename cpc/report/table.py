@@ -1,14 +1,26 @@
-"""The probe table: a row for each variant and baseline, and a column for each protocol."""
+"""The table of scores: a row for each variant and baseline, and a column for each protocol."""
 
 import json
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
 
 from scipy import stats
 
+from cpc.report import returns
 from cpc.report.study import STOPPED, Run, Study, Variant
-from cpc.runs.results import OTHER_SCORES, PLAIN_ROWS, ROW_NAMES, Result, overlap_note, tag, usual
+from cpc.runs.results import (
+    OTHER_SCORES,
+    PLAIN_ROWS,
+    ROW_NAMES,
+    Result,
+    overlap_note,
+    tag,
+    title,
+    usual,
+)
 
 
 class Difference(NamedTuple):
@@ -19,13 +31,12 @@ class Difference(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """In percent."""
-
     mean: float
     deviation: float | None = None
     seeds: int | None = None  # A baseline has none.
     difference: Difference | None = None
     is_reference: bool = False  # The column's first variant with a score, if there are others.
+    digits: int = 1  # After the point.
 
 
 class Row(NamedTuple):
@@ -40,6 +51,7 @@ class Column:
     title: str
     protocol: dict[str, Any]
     score: str = "accuracy"
+    unit: ClassVar[str] = ", %"
 
     def results(self, run: Run) -> dict[int, Result]:
         """By step."""
@@ -55,15 +67,33 @@ class Column:
         return float(100 * result["details"][row][self.score])
 
 
+@dataclass(frozen=True)
+class ReturnColumn:
+    title: str
+    measure: Callable[[Run], float | None]
+    unit: ClassVar[str] = ""
+
+    def scores(self, variant: Variant) -> dict[int, float]:
+        values = {run.seed: self.measure(run) for run in variant.runs if run.environment}
+        return {seed: value for seed, value in values.items() if value is not None}
+
+
+RETURN_COLUMNS = (
+    ReturnColumn("Mean return over training", returns.area),
+    ReturnColumn("Return at the end", returns.final),
+)
+
+
 class Table(NamedTuple):
-    columns: list[Column]
+    columns: list[Column | ReturnColumn]
     rows: list[Row]
     notes: list[str]
 
     @property
     def probes(self) -> dict[int, Column]:
         """The first column of each protocol, by its number."""
-        return {n: each for n, each in enumerate(self.columns) if each.score == "accuracy"}
+        own = {n: each for n, each in enumerate(self.columns) if isinstance(each, Column)}
+        return {number: each for number, each in own.items() if each.score == "accuracy"}
 
 
 def build_table(study: Study) -> Table:
@@ -71,6 +101,8 @@ def build_table(study: Study) -> Table:
     probes = _columns([result["protocol"] for run in runs for result in run.results])
     columns = [each for column in probes for each in _with_other_scores(column, runs)]
     cells = [_cells([column.scores(each) for each in study.variants]) for column in columns]
+    earned = RETURN_COLUMNS if any(run.environment for run in runs) else ()
+    cells += [_return_cells(study, column) for column in earned]
     rows = [
         Row(variant.label, [each[number] for each in cells], len(variant.failed))
         for number, variant in enumerate(study.variants)
@@ -79,25 +111,34 @@ def build_table(study: Study) -> Table:
     for run in runs:
         if STOPPED in run.settings:
             notes.append(f"{run.name} is unfinished; its `cpc fit` command continues it.")
-        elif missing := [each.title for each in probes if run.step not in each.results(run)]:
+        elif not run.environment and (
+            missing := [e.title for e in probes if run.step not in e.results(run)]
+        ):
             notes.append(f"{run.name} has no probe at step {run.step:,} for: {'; '.join(missing)}.")
-        doubtful = [each for each in run.results if each["test_files_seen_in_pretraining"] != 0]
+        doubtful = [
+            each for each in run.results if each.get("test_files_seen_in_pretraining", 0) != 0
+        ]
         notes += dict.fromkeys(f"{run.name}: {overlap_note(each)}" for each in doubtful)
-    return Table(columns, rows + _baselines(study, columns), notes)
+        if run.environment and returns.area(run) is None:
+            notes.append(f"{run.name} finished no episode; train it longer.")
+    baselines = [
+        r._replace(cells=r.cells + [None] * len(earned)) for r in _baselines(study, columns)
+    ]
+    return Table([*columns, *earned], rows + baselines, notes)
 
 
 def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
     distinct = list({json.dumps(each, sort_keys=True): each for each in protocols}.values())
-    has_one_corpus = len({each["data_crc32"] for each in distinct}) == 1
     titles = []
     for protocol in distinct:
         defaults = usual(protocol["unit"]).items()
         unusual = [f"{key} {protocol[key]}" for key, value in defaults if protocol[key] != value]
-        unusual += [] if has_one_corpus else [f"data {protocol['data_crc32']:08x}"]
-        titles.append(", ".join([f"{protocol['task'].capitalize()}s", *unusual]))
+        corpora = {each["data_crc32"] for each in distinct if title(each) == title(protocol)}
+        unusual += [] if len(corpora) == 1 else [f"data {protocol['data_crc32']:08x}"]
+        titles.append(", ".join([title(protocol), *unusual]))
     columns = [
-        Column(title if titles.count(title) == 1 else f"{title}, {tag(protocol)}", protocol)
-        for title, protocol in zip(titles, distinct, strict=True)
+        Column(own if titles.count(own) == 1 else f"{own}, {tag(protocol)}", protocol)
+        for own, protocol in zip(titles, distinct, strict=True)
     ]
     return sorted(columns, key=lambda column: column.title)
 
@@ -105,8 +146,8 @@ def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
 def _with_other_scores(column: Column, runs: list[Run]) -> list[Column]:
     scores = next(each for run in runs for each in column.results(run).values())["details"]["cpc"]
     return [column] + [
-        Column(f"{column.title}, {title}", column.protocol, score)
-        for score, title in OTHER_SCORES.items()
+        Column(f"{column.title}, {name}", column.protocol, score)
+        for score, name in OTHER_SCORES.items()
         if score in scores
     ]
 
@@ -126,6 +167,17 @@ def _cells(scores: list[dict[int, float]]) -> list[Cell | None]:
             if own
             else None
         )
+    return cells
+
+
+def _return_cells(study: Study, column: ReturnColumn) -> list[Cell | None]:
+    """Each environment has its own reference, and three digits of its own largest return."""
+    cells: list[Cell | None] = []
+    for _, variants in groupby(study.variants, lambda each: each.settings.get("data.env")):
+        own = _cells([column.scores(each) for each in variants])
+        largest = max((abs(each.mean) for each in own if each), default=0)
+        digits = 3 if largest < 2 else 2 if largest < 20 else 1
+        cells += [each and each._replace(digits=digits) for each in own]
     return cells
 
 

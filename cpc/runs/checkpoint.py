@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from cpc import __version__, models
+from cpc.contrast import Objective
 from cpc.errors import InputError
 from cpc.models.interfaces import Part
 from cpc.runs.files import LAST_CHECKPOINT
@@ -20,6 +21,7 @@ from cpc.runs.files import LAST_CHECKPOINT
 VERSION = 1
 KEY, RUN_KEY = "cpc", "cpc_run"  # Our entries among Lightning's own.
 PartT = TypeVar("PartT", bound=Part)
+ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
 
 class DamagedError(InputError):
@@ -107,17 +109,32 @@ class Checkpoint:
 
     def backbone(self, *, trust: Sequence[str] = ()) -> models.Backbone:
         """The trained network, frozen and in eval mode."""
-        backbone, prefix = self.untrained(trust=trust), "backbone."
+        return self._with_weights(self.untrained(trust=trust), "backbone.")
+
+    def objective(self) -> Objective:
+        """The heads of a run of pretraining."""
+        with torch.random.fork_rng(devices=[]):
+            objective = Objective(**self.about["objective"])
+        return self._with_weights(objective, "objective.").requires_grad_(False)
+
+    def agent(self, *, trust: Sequence[str] = ()) -> models.Agent:
+        if "policy" not in self.about:
+            raise InputError(f"{self.path} holds no agent; give a run of an a2c recipe.")
+        with torch.random.fork_rng(devices=[]):
+            policy = self._with_weights(models.Policy(**self.about["policy"]), "policy.")
+        return models.Agent(self.backbone(trust=trust), policy).eval().requires_grad_(False)
+
+    def _with_weights(self, module: ModuleT, prefix: str) -> ModuleT:
         weights = {
             name.removeprefix(prefix): weight
             for name, weight in self.content["state_dict"].items()
             if name.startswith(prefix)
         }
         try:
-            backbone.load_state_dict(weights)
+            module.load_state_dict(weights)
         except RuntimeError as error:
             raise InputError(f"{self.path} does not fit its network: {error}") from error
-        return backbone
+        return module
 
     def untrained(self, *, trust: Sequence[str] = (), seed: int = 0) -> models.Backbone:
         """The same network with fresh random weights, frozen and in eval mode."""

@@ -42,7 +42,7 @@ class Earlier:
         """The id under which `run` goes on. Refuses one that would change a saved run."""
         changes = differences(self.run, run) if self.run else []
         compiled = self.checkpoint.about.get("compiled") if self.checkpoint else None
-        if {compiled, run["config"]["model"]["compile"]} == {True, False}:
+        if {compiled, run["config"]["model"].get("compile")} == {True, False}:
             changes.append(f"model.compile was {compiled}, now {not compiled}")
         if changes and self.checkpoint:
             raise InputError(

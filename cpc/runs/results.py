@@ -11,10 +11,15 @@ from cpc.errors import InputError
 from cpc.runs.files import PROBES, replacing
 
 VERSION = 2
-TASKS = ("phone", "speaker", "label")
-PLAIN_ROWS = {"mfcc": "MFCC", "pixels": "pixels"}  # The baselines that depend on no network.
+TASKS = ("phone", "speaker", "label", "next")
+PLAIN_ROWS = {"mfcc": "MFCC", "pixels": "pixels", "tfidf": "TF-IDF"}  # They need no network.
 ROW_NAMES = {"cpc": "CPC", "random": "random weights", "supervised": "supervised"} | PLAIN_ROWS
-OTHER_SCORES = {"top5_accuracy": "top-5", "neighbour_accuracy": "neighbours"}  # Of images.
+OTHER_SCORES = {
+    "top5_accuracy": "top-5",
+    "neighbour_accuracy": "neighbours",
+    "nearby_accuracy": "nearby rivals",
+    **{name: name for name in ("MR", "CR", "Subj", "MPQA", "TREC")},
+}
 Result = dict[str, Any]
 
 
@@ -24,8 +29,15 @@ def usual(unit: str) -> dict[str, Any]:
         "frame": {"features": "c", "alignment": "centre", "hidden": None},
         "file": {"features": "c", "hidden": None},
         "image": {"features": "z", "hidden": None, "sgd": None},
+        "sentence": {"features": "z"},
+        "prediction": {"features": "c"},
     }
     return choices[unit] | {"seed": 0}
+
+
+def title(protocol: dict[str, Any]) -> str:
+    special = {"sentence": "Sentence classes", "prediction": "Next sentence"}
+    return special.get(protocol["unit"], f"{protocol['task'].capitalize()}s")
 
 
 def by_class(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 FREE_TO_CHANGE = {
     "checkpoint_every",
     "checkpoint_minutes",
+    "data.asynchronous",
     "data.num_workers",
     "data.path",  # The content is compared instead.
     "data.skip_bad",  # Without it, no run gets past a bad file.
@@ -73,7 +74,7 @@ def _changed_layout(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
     if count == new_count:
         if size != new_size:
             yield f"data.batch_size was {size}, now {new_size}"
-    elif not model["gather_negatives"] and model["negatives"] != "own_sequence":
+    elif not model.get("gather_negatives") and model["negatives"] != "own_sequence":
         yield (
             f"processes were {count}, now {new_count}, which only a run with gathered or "
             "own_sequence negatives may change"

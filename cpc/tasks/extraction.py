@@ -1,6 +1,6 @@
 """Frozen features of many inputs, in bounded memory. Probes and `cpc embed` share this."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cpc.data.audio import Waveform
-from cpc.models import AudioEncoder, Context
+from cpc.errors import InputError
+from cpc.models import AudioEncoder, Backbone, Context, SentenceEncoder
 
 ROWS, RUN_FRAMES = 32, 400  # Recordings side by side keep a recurrent network busy.
 CPU_PIXELS, GPU_PIXELS = 2**16, 2**22  # Of the images that are encoded together.
+LETTERS = 2**15  # Of the sentences that are encoded together, padding included.
 Key = TypeVar("Key")
 
 
@@ -24,6 +26,24 @@ class Piece(NamedTuple, Generic[Key]):
 
 def images_at_once(side: int, device: torch.device) -> int:
     return max(1, (CPU_PIXELS if device.type == "cpu" else GPU_PIXELS) // side**2)
+
+
+def sentence_encoder(model: Backbone) -> SentenceEncoder:
+    if not isinstance(model.encoder, SentenceEncoder):
+        raise InputError("the checkpoint was not trained on text; give it its own kind of data.")
+    return model.encoder
+
+
+@torch.no_grad()
+def latents_of_sentences(encoder: SentenceEncoder, sentences: Sequence[str]) -> Tensor:
+    """z [sentences, Dz], on the encoder's device."""
+    order = sorted(range(len(sentences)), key=lambda number: -len(sentences[number]))
+    z, first = encoder.convolution.weight.new_empty(len(order), encoder.dim), 0
+    while first < len(order):
+        batch = order[first : first + 1 + LETTERS // (1 + len(sentences[order[first]]))]
+        z[batch] = encoder(encoder.tokenise([sentences[each] for each in batch])[None])[0]
+        first += len(batch)
+    return z
 
 
 @torch.no_grad()

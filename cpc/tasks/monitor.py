@@ -14,15 +14,26 @@ from cpc import ranks
 from cpc.contrast import Outcome
 from cpc.errors import DivergedError
 
+SHOWN = "episode_return", "loss", "accuracy"  # Beside the progress bar.
+
 
 class Monitor(pl.Callback):
     """Logs means since the last logged step, over all ranks, and stops a run that diverged.
 
-    Every `evaluate_every` steps, and at the last, the row also gets what `evaluate` returns.
+    Each row gets what `own` returns on every rank. Every `evaluate_every` steps, and at the last,
+    it also gets what `evaluate` returns on rank 0. `waited` gives the seconds spent on data so far.
     """
 
-    def __init__(self, steps_ahead: range, evaluate: Callable[[], dict[str, float]]) -> None:
-        self._steps_ahead, self._evaluate, self.evaluate_every = steps_ahead, evaluate, 1
+    def __init__(
+        self,
+        steps_ahead: range,
+        *,
+        waited: Callable[[], float],
+        own: Callable[[], dict[str, float]] = dict,
+        evaluate: Callable[[], dict[str, float]] = dict,
+    ) -> None:
+        self._steps_ahead, self._seconds_waited, self._own = steps_ahead, waited, own
+        self._evaluate, self.evaluate_every = evaluate, 0
         self._totals: Tensor | None = None  # [3, K]: loss, hits and predictions
         self._seconds = 0.0  # Spent training, over all starts, up to `_logged_time`.
 
@@ -53,7 +64,7 @@ class Monitor(pl.Callback):
     ) -> None:
         # The last step is not left to on_train_end, since the progress bar closes before that.
         if self._is_logged(trainer, step := trainer.global_step):
-            is_due = step == trainer.max_steps or step % self.evaluate_every == 0
+            is_due = step == trainer.max_steps or step % (self.evaluate_every or step) == 0
             self._log(trainer, pl_module, evaluate=is_due)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -87,11 +98,12 @@ class Monitor(pl.Callback):
         totals = ranks.total(self._totals).cpu()
         loss, accuracy = totals[:2] / totals[2]
         summary = {"loss": loss.nanmean().item(), "accuracy": accuracy.nanmean().item()}
+        summary = (summary if self._steps_ahead else {}) | self._own()
         trained = time.perf_counter()
         held_out = ranks.from_first(self._evaluate) if evaluate else {}
         if held_out:
             held_out["evaluation_seconds"] = time.perf_counter() - trained
-        waited = trainer.datamodule.loader.seconds_waited  # type: ignore[attr-defined]
+        waited = self._seconds_waited()
         self._seconds += time.perf_counter() - self._logged_time
         metrics = summary | self._optimiser_figures
         metrics |= {
@@ -108,7 +120,9 @@ class Monitor(pl.Callback):
         for logger in trainer.loggers:
             logger.log_metrics(metrics, trainer.global_step)
         # Not through `log`, after which Lightning reads the value back from the GPU at every step.
-        trainer.progress_bar_metrics.update(summary)
+        trainer.progress_bar_metrics.update(
+            {name: summary[name] for name in SHOWN if name in summary}
+        )
         trainer.callback_metrics.update(
             {name: torch.tensor(each) for name, each in metrics.items()}
         )

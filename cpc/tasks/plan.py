@@ -11,7 +11,7 @@ from cpc import ranks
 from cpc.contrast import Objective
 from cpc.errors import InputError
 from cpc.hardware import can_compile, total_memory
-from cpc.models import AudioEncoder, Backbone, Encoder
+from cpc.models import AudioEncoder, Backbone, Encoder, SentenceEncoder
 from cpc.runs.checkpoint import is_bundled
 
 # On an H100, compiling takes about half a minute, and this many scores earn that back.
@@ -70,6 +70,7 @@ def make_plan(
     graphed &= trainer.precision != "16-mixed" and not communicates and pieces == 1
 
     unit, parts = ("images", "patches") if len(positions) == 2 else ("windows", "frames")
+    parts = "sentences" if isinstance(encoder, SentenceEncoder) else parts
     shape = " by ".join(map(str, positions))
     batch = f"Global batch {windows * processes:,} {unit} of {shape} {parts}"
     if isinstance(encoder, AudioEncoder):

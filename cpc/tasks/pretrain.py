@@ -9,7 +9,6 @@ import torch
 from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from tqdm import tqdm
@@ -19,12 +18,12 @@ from cpc.contrast import Loss, Negatives, Objective, Outcome
 from cpc.data.batches import Batch
 from cpc.data.module import ShardDataModule
 from cpc.errors import InputError, require_positive
-from cpc.models import Backbone, Context, Encoder
+from cpc.models import Backbone, Context, Encoder, SentenceEncoder
 from cpc.runs import checkpoint as checkpoints
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
 from cpc.tasks.plan import make_plan
-from cpc.tasks.schedule import follow_schedule, scheduled
+from cpc.tasks.schedule import follow_schedule, require_steps, scheduled
 from cpc.tasks.step import TrainingStep
 from cpc.tasks.yardstick import Yardstick
 
@@ -41,6 +40,7 @@ class Pretrain(pl.LightningModule):
         skip: How many nearest positions to pass over first. The default is those that overlap.
         target_dim: Predict a learned projection of z to this width, and not z itself.
         temperature: Divides the scores.
+        identity: The heads start at this multiple of the identity, and so expect more of the same.
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. The default takes all.
         pool_size: Sequences that share negatives. The default is one process's whole batch.
@@ -68,6 +68,7 @@ class Pretrain(pl.LightningModule):
         skip: int | None = None,
         target_dim: int | None = None,
         temperature: float = 1.0,
+        identity: float = 0.0,
         negatives: Negatives = "batch",
         num_negatives: int | None = None,
         pool_size: int | None = None,
@@ -92,18 +93,21 @@ class Pretrain(pl.LightningModule):
                 "or more, or leave it out."
             )
         self.backbone = Backbone(encoder, context(encoder.dim))
-        if any(isinstance(each, _BatchNorm) for each in self.backbone.modules()):
-            raise InputError("batch norm shows a context its targets; use LayerNorm or GroupNorm.")
+        self.backbone.require_causal_norms()
+        self._objective_arguments: dict[str, Any] = {
+            "latent_dim": encoder.dim,
+            "context_dim": self.backbone.context.dim,
+            "loss": loss,
+            "alpha": alpha,
+            "steps": steps,
+            "skip": encoder.overlap if skip is None else skip,
+            "directions": self.backbone.context.directions,
+            "target_dim": target_dim,
+            "temperature": temperature,
+        }
         self.objective = Objective(
-            encoder.dim,
-            self.backbone.context.dim,
-            loss=loss,
-            alpha=alpha,
-            steps=steps,
-            skip=encoder.overlap if skip is None else skip,
-            directions=self.backbone.context.directions,
-            target_dim=target_dim,
-            temperature=temperature,
+            **self._objective_arguments,
+            identity=identity,
             negatives=negatives,
             num_negatives=num_negatives,
             pool_size=pool_size,
@@ -113,7 +117,11 @@ class Pretrain(pl.LightningModule):
         self.warmup_steps, self.decay_share = warmup_steps, decay_share
         self._compile, self._cuda_graph, self._recompute = compile, cuda_graph, recompute
         self._description = checkpoints.describe(self.backbone)
-        self._monitor = Monitor(self.objective.steps, self._evaluate)
+        self._monitor = Monitor(
+            self.objective.steps,
+            waited=lambda: self.data.loader.seconds_waited,
+            evaluate=self._evaluate,
+        )
         self._evaluate_every = evaluate_every
         self._yardstick: Yardstick | None = None
         self._step: Callable[..., tuple[Tensor, ...]] | None = None
@@ -131,10 +139,9 @@ class Pretrain(pl.LightningModule):
         return self._monitor
 
     def setup(self, stage: str) -> None:
-        if self.trainer.max_steps < 1 or self.trainer.max_epochs not in (None, -1):
-            raise InputError("pretraining has no epochs; set --trainer.max_steps instead.")
-        if self.trainer.precision in ("16-true", "bf16-true"):
-            raise InputError("16-bit weights lose small updates; use precision bf16-mixed.")
+        require_steps(self.trainer)
+        if isinstance(encoder := self.backbone.encoder, SentenceEncoder) and self.data.shards:
+            encoder.adopt(self.data.shards.tokeniser())
         pool = self.objective.pool(self.data.batch_size)
         self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
         usual = max(1000, 8000 // self.data.batch_size)
@@ -201,6 +208,7 @@ class Pretrain(pl.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[checkpoints.KEY] = self._description | {
             "view": self.data.decoder.view(),
+            "objective": self._objective_arguments,
             "compiled": self._compile,
             "fingerprints": self.data.fingerprints,
         }

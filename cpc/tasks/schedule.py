@@ -5,6 +5,16 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from cpc.errors import InputError
+
+
+def require_steps(trainer: pl.Trainer) -> None:
+    """Refuse a trainer that would not take a fixed number of whole steps."""
+    if trainer.max_steps < 1 or trainer.max_epochs not in (None, -1):
+        raise InputError("training has no epochs; set --trainer.max_steps instead.")
+    if trainer.precision in ("16-true", "bf16-true"):
+        raise InputError("16-bit weights lose small updates; use precision bf16-mixed.")
+
 
 def scheduled(
     optimizer: Optimizer, *, steps: int, warmup_steps: int, decay_share: float

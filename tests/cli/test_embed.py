@@ -62,7 +62,8 @@ def test_each_file_gets_the_features_that_it_has_alone(run, features, capsys):
     assert (about["checkpoint_sha256"], about["features"]) == (digest, features)
 
 
-def test_the_mean_is_over_a_files_own_frames(run):
+def test_the_mean_is_over_a_files_own_frames(run, refusal):
+    assert "c.wav" in refusal("embed", run, "in/c.wav", "--mean", "--out", "out")
     got = embed(run, "in/b/1.wav", "in/a/2.FLAC", "in/notes.txt", "--mean")
     assert sorted(got) == ["1.npy", "2.npy"]
     np.testing.assert_allclose(got["1.npy"], offline(run, "in/b/1.wav").c[0].mean(0), atol=1e-5)

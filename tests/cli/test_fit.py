@@ -93,6 +93,17 @@ def test_the_paper_recipe_has_the_papers_sizes(shards, tmp_path):
     assert (cli.model.learning_rate, cli.trainer.max_steps) == (2e-4, 300_000)
 
 
+def test_the_text_and_agent_recipes_have_the_papers_sizes(text_shards, tmp_path):
+    with torch.device("meta"):
+        text = FitCLI(
+            ["--config=text-paper", f"--data.path={text_shards}", f"--run_dir={tmp_path}"]
+        )
+    assert text.model.objective.heads.shape == (3, 2400, 2400) and text.datamodule.batch_size == 64
+    agent = FitCLI(["--config=a2c-paper", "--data.env=CartPole-v1", f"--run_dir={tmp_path}"])
+    assert (agent.model.unroll, agent.model.objective.steps) == (100, range(1, 31))
+    assert agent.trainer.max_steps * agent.datamodule.batch_size * 100 == 10**9
+
+
 @pytest.mark.parametrize("recipe", ["speech-paper", "speech-small", "speech-fast"])
 def test_every_recipe_is_listed_and_runs(recipe, shards, tmp_path, capsys):
     assert main(["recipes"]) == 0 and recipe in capsys.readouterr().out

@@ -51,6 +51,8 @@ def test_a_textgrid_labels_each_frame_by_its_centre(tmp_path, name, encoding):
     assert per_frame(tmp_path) == FRAMES == per_frame(tmp_path / name)
     assert per_frame(tmp_path, plain=True)[2] == "AH"
     assert per_frame(tmp_path, tiers=["words"]) == ["ash"] * 8
+    with pytest.raises(InputError, match=r"lasts 0\.50 s but has labels to 0\.10 s"):
+        per_frame(tmp_path, samples=8000)
 
 
 def test_another_folders_textgrid_labels_nothing_here(tmp_path):
@@ -58,6 +60,8 @@ def test_another_folders_textgrid_labels_nothing_here(tmp_path):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "1.TextGrid").write_text(textgrid(phones=[(0, 1, folder)]))
     assert read_alignments(tmp_path, Names(["b/1.wav"])).classes == ["b"]
+    with pytest.raises(InputError, match="labels none"):
+        read_alignments(tmp_path, Names(["c/1.wav"]))
 
 
 def test_several_speakers_tiers_merge_only_on_request(tmp_path):

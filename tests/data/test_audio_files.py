@@ -38,6 +38,9 @@ def test_a_cut_wav_is_refused_but_one_written_to_a_pipe_is_not():
     content = encoded(tone(8000), 16000, "WAV")
     with pytest.raises(InputError, match="cut short"):
         audio_files.decode(content[:9000])
+    for kind in "AIFF", "AU":
+        with pytest.raises(InputError, match="cut short"):
+            audio_files.decode(encoded(tone(8000), 16000, kind)[:9000])
     assert len(audio_files.decode(content[:40] + b"\xff" * 4 + content[44:])) == 8000
 
 
@@ -79,3 +82,11 @@ def test_a_long_recording_is_never_whole_in_memory(tmp_path, monkeypatch, refusa
     assert np.array_equal(np.concatenate([*audio.read_blocks(shards, 0)]) * 2**15, samples)
     monkeypatch.setattr(audio, "MAX_HOURS", 0.1)
     assert "hours long" in refusal("prepare", "audio", tmp_path / "audio", tmp_path / "again")
+
+
+def test_channels_that_cancel_out_are_refused_but_one_silent_channel_is_not():
+    left = tone(8000)
+    with pytest.raises(InputError, match="cancel out"):
+        audio_files.decode(encoded(np.stack([left, -left], axis=1), 16000, "WAV"))
+    got = audio_files.decode(encoded(np.stack([left, 0 * left], axis=1), 16000, "WAV"))
+    np.testing.assert_allclose(got, left / 2, atol=1e-4)

@@ -131,3 +131,12 @@ def test_no_copy_of_a_training_file_is_drawn_for_testing(tmp_path):
     assert len(shards.index) == 60 and not prints["train"] & (prints["dev"] | prints["test"])
     lengths = {split: {*shards.index["length"][shards.items(split)]} for split in SPLITS}
     assert not lengths["train"] & (lengths["dev"] | lengths["test"])
+
+
+def test_copies_of_every_file_leave_the_shares_as_they_are(tmp_path):
+    write_speakers(tmp_path, speakers=2)
+    for path in list(tmp_path.rglob("*.wav")):
+        shutil.copy(path, path.with_stem(f"{path.stem} - Copy"))
+    shards = prepare(tmp_path)
+    assert [len(each) for each in names_by_split(shards).values()] == [32, 4, 4]
+    assert [len({*shards.index["length"][shards.items(each)]}) for each in SPLITS] == [16, 2, 2]

@@ -84,8 +84,8 @@ def test_a_link_back_into_the_source_adds_nothing(tmp_path):
 
 @pytest.mark.parametrize("fault", ["cut", "text", "nan"])
 def test_a_corrupt_file_stops_the_run_or_is_left_out_on_request(tmp_path, refusal, fault):
-    for name in "ab":
-        write(tmp_path / f"audio/{name}.flac", tone(40000))
+    for number, name in enumerate("acde"):
+        write(tmp_path / f"audio/{name}.flac", tone(40000 + number))
     bad = tmp_path / "audio/bad.wav"
     write(bad, np.full(500, np.nan), subtype="FLOAT")
     if fault != "nan":

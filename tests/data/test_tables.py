@@ -17,7 +17,7 @@ def read(tmp_path, text, encoding="utf-8", title=None):
 @pytest.mark.parametrize(
     "text",
     [
-        "file,label\na/01.wav,pájaro\na/02.wav,dog\nb/03.wav,dog\nb/04.wav,\n",
+        "file,label\na/01.wav,pájaro\na/02.wav,dog\nb/03.wav,dog\nb/04.wav,#N/A\n",
         "01.wav,pájaro\r02.wav,dog\r03.wav,dog",
         'sep=;\r\nZoo;;\r\n;;\r\nAnimal;File;\r\n"pájaro"; a\\01.WAV;\r\ndog ;02;\r\ndog;03;\r\n',
         'name\tnote\tClass\n1\tloud, near\tpájaro\n2\t\tdog\n3\t5" off\tdog',
@@ -38,6 +38,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
         ("file,label\n01,cat\n02,dog, big\n03,dog", "line 3 has 3 columns"),
         ("file,label\nx,cat\ny,dog", "names none of the audio files"),
         ("1,2\n2,1", "two columns that could name the files"),
+        ("file,label\n01,dog, big\n02,dog, small\n03,cat,", "line 2 has 3 columns"),
+        ("01 cat\n02 big dog\n03 big dog", "line 2 has 3 columns"),
+        ('file,label\n01,"cat\n02,dog', "close every quote"),
         ("01\n02", "is no table"),
         ("PK\x03\x04\x14\0\0\0", "save it as text or CSV"),
     ],

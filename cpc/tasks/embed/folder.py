@@ -28,6 +28,7 @@ class Entry(NamedTuple):
 class FeatureFolder:
     def __init__(self, path: Path, about: dict[str, Any]) -> None:
         self.path, self._about = path, {"version": VERSION, **about}
+        self.keeps_means: bool = about["mean"]
         self._entries: dict[str, Entry] = {}
         self._digests: dict[str, str] = {}
 
@@ -49,7 +50,7 @@ class FeatureFolder:
 
     def begin(self, name: str, source: Path) -> ArrayWriter:
         self._digests[name] = _digest(source)  # Now, as a recorder may still be adding to it.
-        return ArrayWriter(self.path / name, mean=self._about["mean"])
+        return ArrayWriter(self.path / name, mean=self.keeps_means)
 
     def finish(self, name: str, source: Path, array: ArrayWriter) -> None:
         digest, size = self._digests.pop(name), array.finish()
@@ -65,8 +66,8 @@ class FeatureFolder:
             earlier = {}
         if "checkpoint_sha256" not in earlier:
             raise InputError(f"{self.path / ABOUT} is not from `cpc embed`; choose another --out.")
-        for key in "version", "checkpoint_sha256", "features", "mean":
-            if earlier.get(key) != self._about[key]:
+        for key in "version", "checkpoint_sha256", "features", "mean", "rows":
+            if earlier.get(key) != self._about.get(key):
                 other = "another checkpoint" if "sha" in key else f"{key}={earlier.get(key)}"
                 raise InputError(
                     f"{self.path} holds features made with {other}; choose another --out, or "

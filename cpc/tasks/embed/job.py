@@ -25,12 +25,13 @@ def embed(
     *,
     features: str | None = None,
     mean: bool = False,
+    lines: bool = False,
     device: torch.device,
     trust: Sequence[str] = (),
 ) -> None:
     """Write all that can be written, and only then raise for any file that was unusable."""
     model = checkpoint.backbone(trust=trust).to(device)
-    reader = reader_for(model, checkpoint.view, device)
+    reader = reader_for(model, checkpoint.view, device, lines=lines)
     features = features or reader.usual_features
     about = {
         "checkpoint_sha256": checkpoint.sha256,
@@ -100,7 +101,9 @@ def _write(
         for name, first, piece, is_last in reader.pieces(sources, features, fail):
             if name not in failed and not piece.sum().isfinite():
                 fail(name, "gives features that are not finite; use another checkpoint")
-            if name not in failed and not first + len(piece):
+            if name not in failed and not first + len(piece) and folder.keeps_means:
+                fail(name, "is too short to have a mean; remove it")
+            elif name not in failed and not first + len(piece):
                 tqdm.write(f"{sources[name]} is too short to give a single vector.", sys.stderr)
             if name not in failed:
                 if not first:

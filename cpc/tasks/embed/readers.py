@@ -10,12 +10,18 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from cpc.data import audio_files, image_files, images
+from cpc.data import audio_files, books, image_files, images, passages
 from cpc.data.audio import SAMPLE_RATE, Waveform
 from cpc.data.folders import work_ahead
 from cpc.errors import InputError
-from cpc.models import AudioEncoder, Backbone
-from cpc.tasks.extraction import Piece, features_of_recordings, images_at_once
+from cpc.models import AudioEncoder, Backbone, SentenceEncoder
+from cpc.tasks.extraction import (
+    Piece,
+    features_of_recordings,
+    images_at_once,
+    latents_of_sentences,
+    sentence_encoder,
+)
 
 Fail = Callable[[str, str], None]  # Takes an output's name, and what is wrong with its source.
 
@@ -101,7 +107,45 @@ class ImageReader(Reader):
                 fail(name, f"cannot be read ({error.strerror}); mend that")
 
 
-def reader_for(model: Backbone, view: dict[str, int], device: torch.device) -> Reader:
+@dataclass(frozen=True)
+class TextReader(Reader):
+    by_line: bool
+
+    modality, suffixes, usual_features = "text", books.SUFFIXES, "z"
+
+    def about(self) -> dict[str, Any]:
+        return {"rows": "lines" if self.by_line else "sentences"}
+
+    def pieces(
+        self, sources: Mapping[str, Path], features: str, fail: Fail
+    ) -> Iterator[Piece[str]]:
+        encoder, size = sentence_encoder(self.model), passages.SENTENCES
+        for name, path in sources.items():
+            try:
+                rows = books.read_each_line(path) if self.by_line else books.read_sentences(path)
+            except InputError as error:
+                fail(name, str(error).removeprefix(f"{path} ").rstrip("."))
+                continue
+            except OSError as error:
+                fail(name, f"cannot be read ({error.strerror}); mend that")
+                continue
+            state = None
+            for first in range(0, max(1, len(rows)), size):
+                vectors = latents_of_sentences(encoder, rows[first : first + size])[None]
+                if features == "c" and rows:
+                    vectors, state = self.model.context(vectors, None, state)
+                elif features == "c":
+                    vectors = torch.empty(1, 0, self.model.context.dim)
+                yield Piece(name, first, vectors[0].cpu(), first + size >= len(rows))
+
+
+def reader_for(
+    model: Backbone, view: dict[str, int], device: torch.device, *, lines: bool
+) -> Reader:
+    if isinstance(model.encoder, SentenceEncoder):
+        return TextReader(model, view, device, by_line=lines)
+    if lines:
+        raise InputError("--lines is for a checkpoint of text; drop it.")
     if isinstance(model.encoder, AudioEncoder):
         return AudioReader(model, view, device)
     if view.keys() == {"size", "resize"}:

@@ -19,7 +19,7 @@ from cpc.data.splits import hold_out
 from cpc.errors import InputError, require_positive
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.results import VERSION, Result, by_class
+from cpc.runs.results import Result, by_class
 from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
 from cpc.tasks.probe.classifier import Classifier, Probe
 from cpc.tasks.probe.images import ImageLabelling
@@ -27,6 +27,7 @@ from cpc.tasks.probe.labelling import Labelling, Network
 from cpc.tasks.probe.machine import Machine
 from cpc.tasks.probe.neighbours import neighbour_accuracy
 from cpc.tasks.probe.protocol import Protocol
+from cpc.tasks.probe.result import network_of, result_of
 from cpc.tasks.probe.sgd import BATCH_IMAGES, SGDProbe
 from cpc.tasks.probe.store import FeatureStore, Labelled
 from cpc.tasks.probe.supervised import Supervised
@@ -65,32 +66,10 @@ class Bench:
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
         own = self.probe("cpc", self.network(checkpoint, checkpoint.backbone(trust=self._trust)))
-        per_class = own.pop("per_class")
-        network = {part: checkpoint.about[part] for part in ("encoder", "context")}
-        network |= {"view": checkpoint.view} if checkpoint.view else {}
-        if (key := json.dumps(network)) not in self._baselines:
+        if (key := json.dumps(network_of(checkpoint))) not in self._baselines:
             self._baselines[key] = self._probe_baselines(checkpoint)
-        baselines, run, protocol = self._baselines[key], checkpoint.run, self.description
-        is_same_data = run["data_crc32"] == protocol["data_crc32"] if run else None
         tested = self.labelling.shards.index["fingerprint"][self.splits["test"]]
-        known = checkpoint.fingerprints
-        return {
-            "version": VERSION,
-            "accuracy": own["accuracy"],
-            "dev_accuracy": own["dev_accuracy"],
-            "baselines": {name: row["accuracy"] for name, row in baselines.items()},
-            "protocol": protocol,
-            "checkpoint": str(checkpoint.path),
-            "run_id": run["id"] if run else None,
-            "step": checkpoint.step,
-            "network": network,
-            "pretrained_on_these_shards": is_same_data,
-            "test_files_seen_in_pretraining": (
-                None if known is None else int(np.isin(tested, known).sum())
-            ),
-            "per_class": per_class,
-            "details": {"cpc": own, **baselines},
-        }
+        return result_of(checkpoint, self.description, {"cpc": own, **self._baselines[key]}, tested)
 
     def network(self, checkpoint: Checkpoint, backbone: Backbone) -> Network:
         context = backbone.context if self.description["features"] == "c" else None
@@ -107,8 +86,6 @@ class Bench:
             batches = labelling.training_batches(network, self.splits["train"], seed=seed)
             self.machine.trainer(steps).fit(Supervised(network, labelling.classes), batches)
             rows["supervised"] = self.probe("supervised", network) | {"steps": steps}
-        for row in rows.values():
-            row.pop("per_class", None)
         return rows
 
     def probe(self, name: str, network: Network) -> dict[str, Any]:
@@ -188,6 +165,8 @@ def _sample(store: FeatureStore, generator: torch.Generator) -> Tensor:
 
 
 def _labelling(shards: Shards, protocol: Protocol) -> Labelling:
+    if shards.manifest.modality == "text":
+        raise InputError(f"{shards.folder} holds books; use --task next, or --data of sentences.")
     if shards.manifest.modality == "images":
         return ImageLabelling(shards, protocol.task)
     if protocol.task == "label":

@@ -27,6 +27,8 @@ class Protocol:
         defaults = {"task": self.task} | usual(unit)
         for name in given.keys() - defaults.keys():
             raise InputError(f"--{name} does not apply to --task {self.task} here; drop it.")
+        if unit == "prediction" and self.features == "z":
+            raise InputError("--task next predicts from c; drop --features.")
         if self.sgd and self.hidden:
             raise InputError("the --sgd probe is linear; drop it, or --hidden.")
         return defaults | given

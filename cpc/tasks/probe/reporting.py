@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from cpc import ranks
 from cpc.runs.checkpoint import Checkpoint
@@ -21,14 +22,14 @@ from cpc.runs.results import (
     write_result,
 )
 from cpc.runs.wandb_log import mirrored
-from cpc.tasks.probe.evaluation import Bench
+from cpc.tasks.probe.result import Evaluator
 
 Illustrate = Callable[[Result, Path], Path]  # Draws a result beside its file, and says where.
 MOST_CLASSES = 12  # That are printed. Of more, the worst and the best are.
 
 
 def probe_run(
-    bench: Bench,
+    bench: Evaluator,
     run: Path,
     *,
     out: Path | None,
@@ -60,12 +61,7 @@ def _is_done(checkpoint: Checkpoint, target: Path | None) -> bool:
 
 def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None:
     protocol = result["protocol"]
-    kind = f"{protocol['hidden']} hidden units" if protocol["hidden"] else "linear"
-    kind += f", {protocol['sgd']:,} steps of SGD" if protocol.get("sgd") else ""
-    print(
-        f"{protocol['task'].capitalize()} accuracy per {protocol['unit']}, {protocol['classes']} "
-        f"classes ({kind}, on {protocol['features']}, step {result['step']:,})"
-    )
+    print(_heading(protocol, result["step"]))
     scores = {"accuracy": "test", "dev_accuracy": "dev"} | OTHER_SCORES
     scores = {
         key: f"{title:>6}" for key, title in scores.items() if key in result["details"]["cpc"]
@@ -78,10 +74,29 @@ def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None
     cells = [f"{name} {row['accuracy']:.0%}" for name, row in ranked]
     if len(cells) > MOST_CLASSES:
         cells[MOST_CLASSES // 2 : -MOST_CLASSES // 2] = ["..."]
-    print(f"By class: {', '.join(cells)}", overlap_note(result), sep="\n")
+    if cells:
+        print(f"By class: {', '.join(cells)}")
+    if "test_files_seen_in_pretraining" in result:
+        print(overlap_note(result))
     if target:
         write_result(target, result)
-        print(f"Wrote {target} and {illustrate(result, target).name}", flush=True)
+        picture = f" and {illustrate(result, target).name}" if cells else ""
+        print(f"Wrote {target}{picture}", flush=True)
+
+
+def _heading(protocol: dict[str, Any], step: int) -> str:
+    count, features = protocol["classes"], protocol["features"]
+    if protocol["task"] == "next":
+        return f"Next sentence among {count} of its book (chance {1 / count:.1%}, step {step:,})"
+    kind = f"{protocol['hidden']} hidden units" if protocol.get("hidden") else "linear"
+    kind += f", {protocol['sgd']:,} steps of SGD" if protocol.get("sgd") else ""
+    scope = (
+        f"mean of {sets} sets"
+        if (sets := len(protocol.get("sets", ()))) > 1
+        else f"{count} classes"
+    )
+    task = protocol["task"].capitalize()
+    return f"{task} accuracy per {protocol['unit']}, {scope} ({kind}, on {features}, step {step:,})"
 
 
 def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
@@ -103,7 +118,7 @@ def _wandb_row(result: Result, *, with_table: bool) -> dict[str, object]:
 
     protocol, details = result["protocol"], result["details"]
     is_usual = usual(protocol["unit"]).items() <= protocol.items()
-    is_usual &= bool(result["pretrained_on_these_shards"])
+    is_usual &= bool(result["pretrained_on_these_shards"]) or len(protocol.get("sets", ())) == 5
     prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
     row: dict[str, object] = {
         f"{prefix}/{name}": each["accuracy"] for name, each in details.items()

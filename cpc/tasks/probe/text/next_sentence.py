@@ -1,0 +1,127 @@
+"""Picks the next sentence of a held-out book from among others of that book. Nothing is fitted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from cpc.contrast import Objective
+from cpc.data import passages
+from cpc.data.shards import Integers, Shards
+from cpc.errors import InputError
+from cpc.models import Backbone
+from cpc.runs.checkpoint import Checkpoint
+from cpc.runs.results import Result
+from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
+from cpc.tasks.probe.protocol import Protocol
+from cpc.tasks.probe.result import result_of
+from cpc.tasks.probe.text.solvers import WORD
+
+CANDIDATES = 64
+MOST_BOOKS, MOST_PASSAGES = 100, 16  # Of a split, and of a book.
+FADING, HISTORY = 0.8, 16  # The baselines' context is a fading sum of the sentences so far.
+# Gives scores [N, N] of each sentence's context against every sentence of a book.
+Scorer = Callable[[list[list[str]]], Any]
+
+
+class NextSentenceBench:
+    supervised_steps = None
+
+    def __init__(
+        self, shards: Shards, protocol: Protocol, device: torch.device, trust: Sequence[str]
+    ) -> None:
+        if shards.manifest.modality != "text":
+            raise InputError(f"{shards.folder} holds no text; use another --task.")
+        self._shards, self._device, self._trust, self._seed = shards, device, trust, protocol.seed
+        self._books = {split: list(_books(shards, split)) for split in ("dev", "test")}
+        if not all(self._books.values()):
+            raise InputError(
+                f"{shards.folder} needs a dev and a test book of over {2 * CANDIDATES} sentences; "
+                "prepare more or longer books."
+            )
+        self._tested = np.concatenate(self._books["test"])
+        self.description = protocol.settled("prediction") | {
+            "unit": "prediction",
+            "classes": CANDIDATES,
+            "files": {split: sum(map(len, each)) for split, each in self._books.items()},
+            "data_crc32": shards.manifest.content_crc32,
+        }
+
+    def evaluate(self, checkpoint: Checkpoint) -> Result:
+        model = checkpoint.backbone(trust=self._trust).to(self._device)
+        twin = checkpoint.untrained(trust=self._trust, seed=self._seed).to(self._device)
+        sentence_encoder(twin).adopt(sentence_encoder(model).tokeniser)
+        if (objective := checkpoint.objective().to(self._device)).steps[0] != 1:
+            raise InputError(f"{checkpoint.path} skips the next sentence; use another --task.")
+        scorers: dict[str, Scorer] = {
+            "cpc": partial(_predicted, model, objective),
+            "random": partial(_alike_in_latents, twin),
+            "tfidf": _alike_in_words,
+        }
+        rows = {name: self._row(scorer) for name, scorer in scorers.items()}
+        fingerprints = self._shards.index["fingerprint"][self._tested]
+        return result_of(checkpoint, self.description, rows, fingerprints)
+
+    def _row(self, scorer: Scorer) -> dict[str, Any]:
+        means = {}
+        for split, books in self._books.items():
+            rng = np.random.default_rng(self._seed)
+            texts = ([passages.read_text(self._shards, item) for item in book] for book in books)
+            hits = np.concatenate([_hits(scorer(text), text, rng) for text in texts], axis=1)
+            means[split] = hits.mean(axis=1).tolist()
+        return {
+            "accuracy": means["test"][0],
+            "dev_accuracy": means["dev"][0],
+            "nearby_accuracy": means["test"][1],
+            "test_predictions": hits.shape[1],
+        }
+
+
+def _books(shards: Shards, split: str) -> Iterator[Integers]:
+    items = shards.items(split)
+    books = shards.index["group"][items]
+    for book in np.unique(books)[:MOST_BOOKS]:
+        own = items[books == book][:MOST_PASSAGES]
+        yield from [own] if shards.index["length"][own].sum() > 2 * CANDIDATES else []
+
+
+def _hits(scores: Any, text: list[list[str]], rng: np.random.Generator) -> Any:
+    """[2, predictions]: against rivals from anywhere, and against the sentences that follow.
+
+    No rival is among the HISTORY sentences just read. A tie is a miss, even with an equal sentence.
+    """
+    count, firsts = len(scores), np.cumsum([len(each) for each in text])
+    targets = np.setdiff1d(np.arange(1, count), firsts)  # A passage's first has no context.
+    anywhere = [rng.choice(count - HISTORY - 1, CANDIDATES - 1, replace=False) for _ in targets]
+    offsets = 1 + np.stack([anywhere, np.arange(CANDIDATES - 1) + 0 * targets[:, None]])
+    rivals = scores[targets[:, None] - 1, (targets[:, None] + offsets) % count]
+    return scores[targets - 1, targets] > rivals.max(axis=2)
+
+
+@torch.no_grad()
+def _predicted(model: Backbone, objective: Objective, text: list[list[str]]) -> Any:
+    z = [latents_of_sentences(sentence_encoder(model), each) for each in text]
+    c = torch.cat([model.context(each[None])[0][0] for each in z])
+    return (objective.predict(c, 1) @ objective.targets(torch.cat(z)).T).cpu().numpy()
+
+
+def _alike_in_latents(model: Backbone, text: list[list[str]]) -> Any:
+    z = torch.cat([latents_of_sentences(sentence_encoder(model), each) for each in text])
+    directions = F.normalize(z - z.mean(dim=0), dim=1).cpu().numpy()
+    return _faded(directions) @ directions.T
+
+
+def _alike_in_words(text: list[list[str]]) -> Any:
+    weighting = TfidfVectorizer(token_pattern=WORD, sublinear_tf=True, dtype=np.float32)
+    vectors = weighting.fit_transform(sentence for each in text for sentence in each)
+    return _faded((vectors @ vectors.T).toarray())
+
+
+def _faded(rows: Any) -> Any:
+    lags, shape = np.arange(HISTORY), (len(rows), len(rows))
+    return sparse.diags(FADING**lags, -lags, shape, "csr", np.float32) @ rows

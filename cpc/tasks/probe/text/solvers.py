@@ -1,0 +1,103 @@
+"""Logistic regression for every fold and penalty of a cross-validation."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from torch import Tensor
+
+from cpc.data.shards import Integers
+from cpc.hardware import usable_cores
+from cpc.tasks.probe.text.folds import Masks
+
+PENALTIES = 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4
+TFIDF_COSTS = 1, 10, 100, 1000  # scikit-learn's C
+WORD = r"\w+|[^\w\s]"
+MOST_ITERATIONS, TOLERANCE = 100, 1e-6  # The latter is about twice the loss that is left to gain.
+CURVATURE = 0.15  # A usual p (1 - p), for the preconditioner.
+
+
+def dense_answers(features: Tensor, labels: Integers, masks: Masks) -> Iterator[Integers]:
+    for logits in fit_side_by_side(features, torch.from_numpy(labels), torch.from_numpy(masks)):
+        yield logits.max(dim=0).indices.cpu().numpy()
+
+
+@torch.no_grad()
+def fit_side_by_side(
+    features: Tensor, labels: Tensor, masks: Tensor, penalties: Sequence[float] = PENALTIES
+) -> Iterator[Tensor]:
+    """For each penalty, logits [classes, models, N] of the models trained on `masks` [models, N].
+
+    Each minimises cross-entropy + penalty / 2 * |weights|^2 on standardised features, by conjugate
+    gradients. All share two matrix products an iteration, and one preconditioner.
+    """
+    labels, masks = labels.to(features.device), masks.to(features.device)
+    x, variances = _principal_components(features, masks.any(dim=0))
+    shares, truth = masks / masks.sum(dim=1, keepdim=True), F.one_hot(labels).T[:, None].to(x)
+    weights = x.new_zeros(len(truth), len(masks), x.shape[1])
+    logits = x.new_zeros(len(truth), *masks.shape)
+
+    def dot(left: Tensor, right: Tensor) -> Tensor:
+        return (left * right).sum(dim=(0, 2), keepdim=True)
+
+    def times(left: Tensor, right: Tensor) -> Tensor:
+        product = left[1:] @ right  # Over the classes all of these sum to zero.
+        return torch.cat([-product.sum(dim=0, keepdim=True), product])
+
+    for penalty in penalties:
+        decay = F.pad(x.new_full([x.shape[1] - 1], penalty), (0, 1))  # The bias goes free.
+        direction, before, earlier = (
+            torch.zeros_like(weights),
+            torch.zeros_like(weights),
+            x.new_ones(()),
+        )
+        for _ in range(MOST_ITERATIONS):
+            chances = logits.softmax(dim=0)
+            gradient = times((chances - truth) * shares, x) + decay * weights
+            scaled = gradient / (CURVATURE * variances + decay)
+            if (left := dot(gradient, scaled)).max() < TOLERANCE:
+                break
+            momentum = ((left - dot(gradient, before)) / earlier).clamp(0, 1)
+            direction, before, earlier = momentum * direction - scaled, scaled, left + 1e-30
+            change = times(direction, x.T)
+            spread = (change - (chances * change).sum(dim=0)).square_()
+            curvature = dot(chances * shares, spread) + dot(direction, decay * direction)
+            # Newton's step along the line, held back where the logits would move far.
+            step = -dot(gradient, direction) / (curvature + 1e-30)
+            step /= (step.abs() * dot(chances * shares, spread).sqrt()).clamp(min=1)
+            weights += step * direction
+            logits += step * change
+        yield logits.clone()
+
+
+def _principal_components(features: Tensor, is_known: Tensor) -> tuple[Tensor, Tensor]:
+    """Standardised features on their own axes, then a column of ones, and the variance of each."""
+    deviation, mean = torch.std_mean(features[is_known], dim=0)
+    standard = (features - mean).mul_((1 / deviation).where(deviation > 1e-6 * mean.abs(), 0))
+    known = standard[is_known]
+    variances, axes = torch.linalg.eigh((known.T @ known).double() / len(known))
+    x = F.pad(standard @ axes.to(standard), (0, 1), value=1)
+    return x, F.pad(variances.clamp(min=0).to(x), (0, 1), value=1)
+
+
+def tfidf_answers(sentences: Sequence[str], labels: Integers, masks: Masks) -> Integers:
+    """Words and pairs of words, with each model's own vocabulary and weighting."""
+    counts = CountVectorizer(token_pattern=WORD, ngram_range=(1, 2)).fit_transform(sentences)
+
+    def answers(is_train: Masks) -> Integers:
+        own = counts[:, counts[is_train].getnnz(axis=0) > 0]
+        weighting = TfidfTransformer(sublinear_tf=True).fit(own[is_train])
+        train, others = weighting.transform(own[is_train]), weighting.transform(own[~is_train])
+        found = np.zeros((len(TFIDF_COSTS), len(labels)), np.int64)
+        for row, cost in zip(found, TFIDF_COSTS, strict=True):
+            model = OneVsRestClassifier(LogisticRegression(C=cost, solver="liblinear", tol=1e-3))
+            row[~is_train] = model.fit(train, labels[is_train]).predict(others)
+        return found
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return np.stack(list(pool.map(answers, masks)), axis=1)

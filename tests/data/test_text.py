@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+from cpc import subwords
+from cpc.cli import main
+from cpc.data import passages
+from cpc.data.books import read_sentences
+from cpc.data.decoders import Crops, SentenceWindows
+from cpc.data.sentence_sets import read_sets
+from cpc.data.shards import Shards
+from cpc.errors import InputError
+from tests.data.stories import labelled, write_books, write_sets
+
+WRAPPED = """CHAPTER I
+
+"Is Mr. Brown at the café? I must
+see him," said Zoë.  Nobody
+knew.
+
+* * *
+"""
+SENTENCES = ["CHAPTER I", "Is Mr. Brown at the café?", "I must see him, said Zoë.", "Nobody knew."]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_book_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
+    marks = [
+        f"Legal words.\n*** {each} OF THE PROJECT GUTENBERG EBOOK X ***\n"
+        for each in ("START", "END")
+    ]
+    for text in WRAPPED, marks[0] + WRAPPED + marks[1].partition("\n")[2] + "More of them.":
+        (tmp_path / "a.txt").write_bytes(text.replace("\n", ending).encode(encoding))
+        assert read_sentences(tmp_path / "a.txt") == SENTENCES
+
+
+def test_a_book_of_one_sentence_a_line_keeps_its_lines(tmp_path):
+    lines = ["he left .", "did she ?", "no , she stayed ."]
+    (tmp_path / "a.txt").write_text("\n".join(lines))
+    assert read_sentences(tmp_path / "a.txt") == lines
+
+
+def test_books_stay_whole_and_apart(tmp_path, monkeypatch, refusal):
+    monkeypatch.setattr(passages, "SENTENCES", 40)
+    write_books(books := tmp_path / "books")
+    (books / "copy.txt").write_bytes((books / "book0.txt").read_bytes().replace(b"\n", b"\r\n"))
+    (books / "README.txt").write_text("No book. None at all.")
+    (books / "zip.txt").write_bytes(b"PK\0\0")
+    command = ["prepare", "text", str(books), str(tmp_path / "shards")]
+    assert "zip.txt is not plain text" in refusal(*command)
+    assert main([*command, "--skip_bad"]) == 0
+    shards = Shards(tmp_path / "shards")
+    assert shards.manifest.left_out.keys() == {"copy.txt", "zip.txt"}
+    assert [len(shards.items(split)) for split in ("train", "dev", "test")] == [8, 4, 4]
+    for number, name in enumerate(shards.groups):
+        items = np.flatnonzero(shards.index["group"] == number)
+        text = [each for item in items for each in passages.read_text(shards, item)]
+        assert text == read_sentences(books / name) and len({*shards.index["split"][items]}) == 1
+
+    want = subwords.encode(shards.tokeniser(), passages.read_text(shards, 0)[-3:])
+    crops = Crops(np.array([0]), shards.index["length"][:1] - 3, None)
+    for width in 4, 30:
+        window = SentenceWindows(5, width).decode(shards, crops)[0].tolist()
+        assert window == [(each + [0] * width)[:width] for each in [*want, [], []]]
+
+
+def test_tokenised_and_plain_text_give_the_same_subwords(text_shards):
+    plain, spaced = "Don’t go, “Bala” (42)!", "do n't go , bala ( 42 ) !"  # noqa: RUF001
+    first, second, unseen = subwords.encode(
+        Shards(text_shards).tokeniser(), [plain, spaced, "猫 狗"]
+    )
+    assert first == second and len(set(unseen)) > 3
+
+
+def test_a_line_of_a_set_ends_only_at_a_line_feed(tmp_path):
+    write_sets(tmp_path / "sets")
+    reviews, questions = read_sets(tmp_path)
+    assert (reviews.name, len(reviews.sentences), reviews.sentences[-1][0]) == ("MR", 62, "é")
+    assert list(zip(*questions[1:3], strict=True)) == labelled() and questions.fixed_test == 10
+    (tmp_path / "sets/TREC.test").unlink()
+    with pytest.raises(InputError, match=r"exactly one TREC\.test"):
+        read_sets(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [("", "{0},{1}"), ("mood;words\r\n", '{1};"{0}"'), ("id\tLabel\tText\n", "7\t{1}\t{0}")],
+)
+def test_a_table_of_sentences_needs_no_set_form(tmp_path, header, form):
+    (tmp_path / "a.csv").write_text(header + "\n".join(form.format(*each) for each in labelled()))
+    (table,) = read_sets(tmp_path / "a.csv")
+    assert list(zip(table.sentences, table.labels, strict=True)) == labelled()
+
+
+def test_the_five_sets_have_their_published_sizes(real_data):
+    sizes = {each.name: len(each.labels) for each in read_sets(real_data / "sentences")}
+    assert sizes == {"MR": 10662, "CR": 3771, "Subj": 10000, "MPQA": 10603, "TREC": 5952}
