@@ -1,5 +1,6 @@
 """Sentences with a class each: the paper's five sets as they are distributed, or a user's table."""
 
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,4 +88,6 @@ def _read_table(path: Path, text_title: str | None, label_title: str | None) -> 
             f"{path} has {len(pairs):,} sentences in {len(classes):,} classes; a probe needs 20 to "
             f"{MAX_SENTENCES:,}, two classes or more, and about five sentences of each."
         )
+    for lone in (name for name, count in Counter(e for _, e in pairs).items() if count == 1):
+        raise InputError(f"{path} has the label {lone!r} only once; remove that row, or add more.")
     return SentenceSet("", [each for each, _ in pairs], [each for _, each in pairs])

@@ -35,9 +35,7 @@ def read_rows(path: Path) -> list[Row]:
             f"{path} is no table; give two or more columns, split by commas or tabs, and close "
             "every quote."
         )
-    headers = [number for number in full[:10] if titled(rows[number].cells, LABEL_TITLES)]
-    is_title = headers and len(rows[full[0]].cells) < len(rows[headers[0]].cells)
-    rows = rows[headers[0] if is_title else full[0] :]
+    rows = rows[next((each for each in full[:10] if _is_header(rows, each)), full[0]) :]
     width = len(rows[0].cells)
     for row in rows:
         if any(row.cells[width:]):
@@ -48,6 +46,15 @@ def read_rows(path: Path) -> list[Row]:
         row.cells.extend([""] * (width - len(row.cells)))
     used = [column for column in range(width) if any(row.cells[column] for row in rows)]
     return [Row(row.where, [row.cells[column] for column in used]) for row in rows]
+
+
+def _is_header(rows: list[Row], number: int) -> bool:
+    """Whether it has a usual word for a label, which no other row has for its class."""
+    cells = rows[number].cells
+    return any(
+        sum(row.cells[column : column + 1] == [cells[column]] for row in rows) == 1
+        for column in titled(cells, LABEL_TITLES)
+    )
 
 
 def _parse(path: Path, text: str, delimiter: str) -> list[Row]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -145,3 +146,27 @@ def test_an_image_probe_on_the_gpu_agrees_with_the_cpu(image_run, image_shards, 
     gpu, cpu = (json.loads((tmp_path / name).read_text())["details"] for name in ("gpu", "cpu"))
     for score in "accuracy", "neighbour_accuracy":
         assert gpu["cpc"][score] == pytest.approx(cpu["cpc"][score], abs=0.07)
+
+
+def test_text_trains_as_a_graph_and_probes(text_fit, text_shards, tmp_path):
+    assert main(text_fit(tmp_path, *ON_GPU)) == 0
+    model = cpc.load(tmp_path)
+    tokens = model.encoder.tokenise(["The bala came to the bemos.", "No."])[None]
+    want = model(tokens).z
+    torch.testing.assert_close(model.cuda()(tokens.cuda()).z.cpu(), want, atol=1e-4, rtol=0)
+    assert main(["probe", str(tmp_path), "--data", str(text_shards), "--task", "next"]) == 0
+
+
+def test_an_agent_trains(tmp_path):
+    options = ["--data.env", "CartPole-v1", "--trainer.max_steps", 4, "--run_dir", tmp_path]
+    pytest.importorskip("gymnasium")
+    assert main(list(map(str, ["fit", "--config", "a2c-fast", *options, *ON_GPU]))) == 0
+    assert all(each.isfinite().all() for each in cpc.load_agent(tmp_path).parameters())
+
+
+def test_embedding_agrees_with_the_cpu(run, shards, tmp_path):
+    for device in "cpu", "cuda":
+        command = ["embed", run, shards.parent / "audio/speaker0", "--out", tmp_path / device]
+        assert main([*map(str, command), "--device", device]) == 0
+    cpu, cuda = (np.load(tmp_path / each / "000.npy") for each in ("cpu", "cuda"))
+    np.testing.assert_allclose(cuda, cpu, atol=1e-4)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import torch
@@ -14,8 +14,7 @@ from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.embed.arrays import ArrayWriter
 from cpc.tasks.embed.folder import FeatureFolder
 from cpc.tasks.embed.readers import Reader, reader_for
-
-LOG_SECONDS = 30  # Between lines of progress, where there is no terminal for a bar.
+from cpc.tasks.extraction import Piece
 
 
 def embed(
@@ -88,40 +87,47 @@ def _write(
     """Returns the names of those that failed."""
     failed: dict[str, None] = {}
     begun: dict[str, ArrayWriter] = {}
-    finished, logged = 0, time.monotonic()
 
     def fail(name: str, problem: str) -> None:
         failed[name] = None
         tqdm.write(f"{sources[name]} {problem}.", sys.stderr)
 
-    bar = tqdm(
-        desc="Embedding", total=len(sources), unit="file", leave=False, miniters=0, disable=None
-    )
     try:
-        for name, first, piece, is_last in reader.pieces(sources, features, fail):
+        pieces = _showing_progress(reader.pieces(sources, features, fail), len(sources))
+        for name, first, piece, is_last in pieces:
+            is_empty = not first + len(piece) and name not in failed
             if name not in failed and not piece.sum().isfinite():
                 fail(name, "gives features that are not finite; use another checkpoint")
-            if name not in failed and not first + len(piece) and folder.keeps_means:
+            elif is_empty and folder.keeps_means:
                 fail(name, "is too short to have a mean; remove it")
-            elif name not in failed and not first + len(piece):
+            elif is_empty:
                 tqdm.write(f"{sources[name]} is too short to give a single vector.", sys.stderr)
-            if name not in failed:
-                if not first:
-                    begun[name] = folder.begin(name, sources[name])
-                begun[name].append(piece)
-                if is_last:
-                    folder.finish(name, sources[name], begun[name])
-                    del begun[name]
-            elif name in begun:
-                begun.pop(name).abandon()
-            finished += is_last
-            bar.set_postfix_str(f"at vector {first:,}" if first > 10**4 else "", refresh=False)
-            bar.update(is_last)
-            if bar.disable and time.monotonic() - logged > LOG_SECONDS:
-                print(f"Embedded {finished:,} of {len(sources):,} files", file=sys.stderr)
-                logged = time.monotonic()
+            if name in failed:
+                if name in begun:
+                    begun.pop(name).abandon()
+                continue
+            if not first:
+                begun[name] = folder.begin(name, sources[name])
+            begun[name].append(piece)
+            if is_last:
+                folder.finish(name, sources[name], begun[name])
+                del begun[name]
     finally:
-        bar.close()
         for array in begun.values():
             array.abandon()
     return list(failed)
+
+
+def _showing_progress(pieces: Iterator[Piece[str]], files: int) -> Iterator[Piece[str]]:
+    """On a terminal, a bar. In a log file, a line every half minute."""
+    finished, logged = 0, time.monotonic()
+    with tqdm(None, "Embedding", files, False, unit="file", miniters=0, disable=None) as bar:
+        for piece in pieces:
+            yield piece
+            finished += piece.is_last
+            within = f", at row {piece.first:,}" if piece.first > 10_000 else ""  # Of a long file.
+            bar.set_postfix_str(within.lstrip(", "), refresh=False)
+            bar.update(piece.is_last)
+            if bar.disable and time.monotonic() - logged > 30:
+                print(f"Embedded {finished:,} of {files:,} files{within}", file=sys.stderr)
+                logged = time.monotonic()
