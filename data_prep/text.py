@@ -9,7 +9,7 @@ import numpy as np
 
 from cpc import subwords
 from cpc.data import books, passages
-from cpc.data.folders import describe_strays, find_files, print_left_out, some_of, work_ahead
+from cpc.data.folders import find_files, print_left_out, some_of, work_ahead
 from cpc.data.manifest import SPLITS
 from cpc.data.shards import Shards
 from cpc.data.splits import draw_splits
@@ -27,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("out", type=Path, help="a new folder for the shards")
     add("--vocabulary", type=int, default=8000, help="subwords to learn (default %(default)s)")
     add("--language", default="en", help="a code, for the abbreviations that end no sentence")
+    add("--lines", action="store_true", help="take each line for a sentence, as in subtitles")
     add("--seed", type=int, default=0, help="for the draw of dev and test books")
     add("--skip_bad", action="store_true", help="leave out files that are not text")
 
@@ -37,6 +38,8 @@ def run(options: Namespace) -> None:
             f"keep --vocabulary from {LEAST_VOCABULARY:,} to {subwords.MAX_VOCABULARY:,}, "
             "and --seed from 0 up."
         )
+    if not re.fullmatch(r"[a-z]{2,3}", options.language):
+        raise InputError(f"--language {options.language} is no code; give one such as en or de.")
     writer = ShardWriter(options.out, [passages.TEXT, passages.TOKENS])
     if not options.source.is_dir():
         raise InputError(f"{options.source} is not a folder; give the folder that holds the books.")
@@ -60,6 +63,8 @@ def run(options: Namespace) -> None:
 
 
 def _sentences(options: Namespace, name: str) -> list[str]:
+    if options.lines:
+        return list(filter(str.strip, books.read_each_line(options.source / name)))
     return books.read_sentences(options.source / name, language=options.language)
 
 
@@ -77,7 +82,7 @@ def _survey(options: Namespace, names: list[str]) -> tuple[dict[str, list[str]],
             left_out[name] = str(error).removeprefix(f"{options.source / name} ")
             continue
         if len(sentences) < 2:
-            left_out[name] = "has under two sentences"
+            left_out[name] = "has under two sentences; if each line is one, pass --lines"
         elif (first := firsts.setdefault(fingerprint(" ".join(sentences).encode()), name)) != name:
             left_out[name] = f"is a copy of {first}"
         else:
@@ -107,7 +112,9 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
         names = [shards.manifest.classes["book"][each] for each in np.unique(rows["group"])]
         titles = f": {some_of(names)}" if names else ""
         print(f"  {split}: {rows['length'].sum():,} sentences of {len(names):,} books{titles}")
+    if not all(passages.long_books(shards, split) for split in ("dev", "test")):
+        print(f"  --task next needs a dev and a test book of {passages.LONG} sentences; one lacks")
     print(f"  left out: {len(shards.manifest.left_out):,} files")
     print_left_out(shards.manifest.left_out)
     if strays:
-        print(f"  passed over: {describe_strays(strays)}")
+        print(f"  passed over: {len(strays):,} files that are no books: {some_of(strays)}")

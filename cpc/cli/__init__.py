@@ -12,10 +12,10 @@ from cpc.errors import DivergedError, InputError, PeerError, Stopped
 COMMANDS = {
     "demo": "the whole job in miniature, with no data and no account",
     "prepare": "turn raw files into shards",
-    "fit": "pretrain, or resume pretraining",
+    "fit": "pretrain or train an agent, or resume that",
     "probe": "measure what a checkpoint's features know",
     "embed": "write a checkpoint's features for files or folders",
-    "sweep": "pretrain and probe a grid of losses, settings and seeds",
+    "sweep": "train and compare a grid of losses, settings and seeds",
     "compare": "write one page that compares runs",
     "dashboard": "build the comparison dashboard in W&B",
     "mi": "estimate mutual information, or reproduce the paper on its bounds",

@@ -10,24 +10,37 @@ from cpc.errors import InputError
 
 SUFFIXES = (".txt",)
 MAX_MEGABYTES = 256
-_QUOTES = str.maketrans("", "", '"“”„«»')  # The splitter would keep a whole speech in one piece.
-_LINE_END = re.compile(r"[.!?。！？…]['’)\s]*$")  # noqa: RUF001
+# The splitter would keep a quoted speech in one piece. An apostrophe within a word stays.
+_QUOTES = re.compile(r"[\"“”„«»]|(?<!\w)['‘’]|['‘’](?!\w)")  # noqa: RUF001
+_LINE_END = re.compile(r"[.!?。！？…][)\s]*$")  # noqa: RUF001
+_GUTENBERG = re.compile(r"^\*\*\* ?(START|END) OF TH.*PROJECT GUTENBERG.*$", re.MULTILINE)
 
 
-def read_sentences(path: Path, *, language: str = "en") -> list[str]:
-    """Without double quotes, and without any header and licence of Project Gutenberg's."""
-    text = _bounded_text(path).translate(_QUOTES)
-    text = re.split(r"(?m)^\*\*\* ?START OF TH.*PROJECT GUTENBERG.*$", text, maxsplit=1)[-1]
-    text = re.split(r"(?m)^\*\*\* ?END OF TH.*PROJECT GUTENBERG", text, maxsplit=1)[0]
+def read_sentences(path: str | Path, *, language: str = "en") -> list[str]:
+    """Without quotation marks, and without any header and licence of Project Gutenberg's."""
+    text = _QUOTES.sub("", _without_boilerplate(_bounded_text(Path(path))))
     lines = [line for line in text.split("\n") if line.strip()]
     # Hard-wrapped lines seldom end where a sentence does. Other lines are whole paragraphs.
     is_wrapped = sum(bool(_LINE_END.search(line[-20:])) for line in lines) < 0.8 * len(lines)
-    return [
-        sentence.strip()
-        for paragraph in (re.split(r"\n\s*\n", text) if is_wrapped else lines)
-        for sentence in sentencex.segment(language, " ".join(paragraph.split()))
-        if any(map(str.isalnum, sentence))
-    ]
+    paragraphs = re.split(r"\n\s*\n", text) if is_wrapped else lines
+    return [sentence for each in paragraphs for sentence in _split(each, language)]
+
+
+def _without_boilerplate(text: str) -> str:
+    """Drops what lies before a START mark or after an END mark. A file may join several books."""
+    pieces = _GUTENBERG.split(text)
+    spans = zip(["START", *pieces[1::2]], pieces[::2], [*pieces[1::2], "END"], strict=True)
+    return "\n\n".join(span for before, span, after in spans if (before, after) == ("START", "END"))
+
+
+def _split(paragraph: str, language: str) -> list[str]:
+    sentences: list[str] = []
+    for piece in map(str.strip, sentencex.segment(language, " ".join(paragraph.split()))):
+        if sentences and sentences[-1].endswith(("!", "?")) and piece[:1].islower():
+            sentences[-1] += f" {piece}"  # As in: Stop! he cried.
+        elif any(map(str.isalnum, piece)):
+            sentences.append(piece)
+    return sentences
 
 
 def read_each_line(path: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """A batch of Gymnasium's environments, in the place of a data set."""
 
+import math
 import zlib
 from collections.abc import Iterator
 from importlib import import_module
@@ -103,6 +104,7 @@ class Environments(pl.LightningDataModule):
             self.actions.unflatten(rows)
         )
         ended, cut_off, last = terminated | truncated, truncated & ~terminated, None
+        self._require_finite(rewards, rows)
         flags = self.actions.as_flags(rows)
         if cut_off.any():
             finals = info["final_obs"][np.where(cut_off, np.arange(len(rows)), cut_off.argmax())]
@@ -117,7 +119,14 @@ class Environments(pl.LightningDataModule):
 
     def _rows(self, batch: Any, action_flags: Floats) -> Tensor:
         parts = self.observations.flatten(batch) + [action_flags] * self._shows_action
-        return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+        rows = np.concatenate(parts, axis=1, dtype=np.float32)
+        reals = rows[:, math.prod(self.layout.image or [0]) :][:, : self.layout.reals]
+        self._require_finite(reals, action_flags)
+        return torch.from_numpy(rows)
+
+    def _require_finite(self, values: NDArray[Any], actions: Floats) -> None:
+        if not np.isfinite(values).all() and np.isfinite(actions).all():
+            raise InputError(f"{self.env} gave a number that is not finite; mend the environment.")
 
     def _make(self, copies: int, *, asynchronous: bool) -> VectorEnv[Any, Any, Any]:
         # In Gymnasium's default mode, the step after an episode's end is no transition at all.
@@ -131,5 +140,5 @@ class Environments(pl.LightningDataModule):
         except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise InputError(
                 f"--data.env {self.env} cannot be made ({str(error).rstrip('.')}); check its name "
-                "and --data.env_args, and install its package."
+                "and --data.env_args, and install its package or set PYTHONPATH."
             ) from error

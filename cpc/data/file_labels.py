@@ -16,6 +16,8 @@ def read_file_labels(path: Path, names: Names, title: str | None = None) -> dict
     barred = titled(rows[0].cells, [title] if title else LABEL_TITLES)
     files = _file_column(path, rows, names, barred)
     column = label_column(path, rows, example=files, title=title)
+    if len(rows[0].cells) > 2:
+        print(f"{path}: the labels are in the column that starts {rows[0].cells[column]!r}")
     labels: dict[str, str] = {}
     unknown, lacking = [], Counter[str]()
     for where, cells in rows:

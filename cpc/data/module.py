@@ -133,7 +133,7 @@ class ShardDataModule(pl.LightningDataModule):
         )
         if len(unused := batches.sampler.unused_groups):
             names = ", ".join(self.shards.groups[each] for each in unused)
-            rank_zero_info(f"Left out, as too little to fill a pool of negatives: {names}")
+            rank_zero_info(f"Left out, as too short to fill --model.pool_size: {names}")
         return batches
 
     def _stream(self, trainer: pl.Trainer) -> Stream:

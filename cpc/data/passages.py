@@ -5,16 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.shards import Shards
+from cpc.data.shards import Integers, Shards
 from cpc.subwords import PAD
 
 TEXT, TOKENS = "txt", "tokens"
 SENTENCES = 512  # The most in a passage. A few of these, and not whole books, can then be held out.
+LONG = 128  # Sentences in a book, for the next one to be picked from among 64.
 
 
 def encode(sentences: Sequence[str], tokens: Sequence[list[int]]) -> dict[str, bytes]:
     flat = np.array([token for sentence in tokens for token in (*sentence, PAD)], "<u2")
     return {TEXT: "\n".join(sentences).encode(), TOKENS: flat.tobytes()}
+
+
+def long_books(shards: Shards, split: str) -> list[Integers]:
+    """The passages of each."""
+    items = shards.items(split)
+    books = np.split(items, 1 + np.flatnonzero(np.diff(shards.index["group"][items])))
+    return [each for each in books if shards.index["length"][each].sum() >= LONG]
 
 
 def read_text(shards: Shards, item: int) -> list[str]:

@@ -29,10 +29,11 @@ class WindowSampler:
         self._run_edges = np.append(0, runs.cumsum())
         self.unused_groups: Integers = groups[self._order[first_items[runs == 0]]]
         if (room := self._run_edges[-1] * run) < size:
-            kind = f" in runs of {run} from one speaker" if run > 1 else ""
+            kind = f" in runs of {run} from one speaker or book" if run > 1 else ""
+            advice = "lower --model.pool_size" if run > 1 else "add data"
             raise InputError(
                 f"the data has room for {room} separate inputs{kind}, but a step takes {size}; "
-                "lower --data.batch_size, or add data."
+                f"lower --data.batch_size, or {advice}."
             )
 
     def draw(self, number: int) -> tuple[Integers, Integers]:

@@ -41,7 +41,7 @@ def read_sets(
     for name, pairs in FILES.items():
         for pair in [each for each in pairs if found.keys() & each][:1]:
             if odd := [each for each in pair if len(found.get(each, [])) != 1]:
-                raise InputError(f"{path} needs exactly one {odd[0]} for {name}; see to that.")
+                raise InputError(f"{name} needs exactly one {odd[0]} in {path}; put it there once.")
             sets.append(_read_pair(name, [found[each][0] for each in pair]))
     return sets
 
@@ -70,7 +70,11 @@ def _read_table(path: Path, text_title: str | None, label_title: str | None) -> 
     if len(texts) > 1 or (text_title and not texts):
         listed = ", ".join(map(repr, header))
         raise InputError(f"{path} has the columns {listed}; choose one with --text_column.")
-    text = max(texts or columns, key=lambda n: sum(len(row.cells[n]) for row in rows))
+    labelled = titled(header, [label_title] if label_title else LABEL_TITLES)
+    text = max(
+        texts or [each for each in columns if [each] != labelled],
+        key=lambda n: sum(len(row.cells[n]) for row in rows),
+    )
     label = label_column(path, rows, example=text, title=label_title)
     # A first row whose label no other row has is a header, whatever it says.
     is_titled = bool(texts or label_title) or header[label].casefold() in LABEL_TITLES
@@ -79,6 +83,8 @@ def _read_table(path: Path, text_title: str | None, label_title: str | None) -> 
         (cells[text], "" if cells[label] in MISSING else cells[label])
         for _, cells in rows[has_header:]
     ]
+    names = [repr(header[each]) if has_header else each + 1 for each in (text, label)]
+    print(f"{path}: the text is in column {names[0]}, and the label in column {names[1]}")
     if lacking := sum(not all(pair) for pair in pairs):
         print(f"{path}: {lacking:,} rows lack a text or a label, and are left out")
     pairs = [pair for pair in pairs if all(pair)]

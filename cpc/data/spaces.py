@@ -32,8 +32,7 @@ class Observations:
             route for route, box in boxes.items() if box.dtype == np.uint8 and len(box.shape) > 1
         ]
         self._image = next((each for each in grids if _image_shape(boxes[each])), None)
-        self._codes = [each for each in grids if min(boxes[each].shape[:2]) < LEAST_SIDE]
-        self._codes = [each for each in self._codes if each != self._image]
+        self._codes = [each for each in grids if not _image_shape(boxes[each])]
         self._reals = [each for each in boxes if each != self._image and each not in self._codes]
         self._choices = {
             route: _Choices(e) for route, e in leaves.items() if isinstance(e, _CHOICES)
@@ -63,7 +62,8 @@ class Observations:
     def _pixels(self, images: NDArray[np.uint8]) -> NDArray[np.uint8]:
         tensor = torch.from_numpy(np.ascontiguousarray(images))
         tensor = tensor[:, None] if tensor.ndim == 3 else tensor
-        tensor = tensor.movedim(3, 1) if tensor.shape[3] < LEAST_SIDE else tensor
+        tensor = tensor.movedim(-1, -3) if tensor.shape[-1] < LEAST_SIDE else tensor
+        tensor = tensor.flatten(1, -3)  # A stack of frames gives more channels.
         if list(tensor.shape[2:]) != self.image[:2]:
             tensor = F.interpolate(tensor, self.image[:2], mode="bilinear", antialias=True)
         return tensor.movedim(1, 3).numpy()
@@ -152,8 +152,10 @@ def _at(batch: Any, route: Route) -> Any:
 
 def _image_shape(box: spaces.Box) -> list[int]:
     """Height, width and channels as the network sees them, or nothing if it is no image."""
-    shape = [*box.shape, 1][:3]
-    height, width, channels = shape if shape[2] < LEAST_SIDE else [*shape[1:], shape[0]]
-    if len(box.shape) > 3 or min(height, width) < LEAST_SIDE:
+    height, width = (
+        box.shape[-3:-1] if box.shape[2:] and box.shape[-1] < LEAST_SIDE else box.shape[-2:]
+    )
+    if min(height, width) < LEAST_SIDE:
         return []
+    channels = math.prod(box.shape) // (height * width)
     return [min(height, MOST_SIDE), min(width, MOST_SIDE), channels]

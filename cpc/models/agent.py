@@ -74,6 +74,7 @@ class Agent(nn.Module):
 
     def forward(self, observations: Tensor, episodes: Tensor, state: State | None) -> Decision:
         """Act on `observations` [B, features]. Memory clears where `episodes` [B] has changed."""
-        z = self.backbone.encoder(observations[:, None])
+        self.backbone.encoder.check(observations := observations[:, None])
+        z = self.backbone.encoder(observations)
         c, state = self.backbone.context(z, episodes[:, None], state)
         return Decision(*self.policy.sample(c[:, 0]), state)

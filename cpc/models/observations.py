@@ -90,7 +90,8 @@ class ObservationEncoder(Encoder):
     def check(self, inputs: Tensor) -> None:
         if inputs.ndim != 3 or inputs.shape[2] != sum(self.widths):
             raise InputError(
-                f"the input is {list(inputs.shape)}; pass [batch, time, {sum(self.widths)}]."
+                f"the input is {list(inputs.shape)}; pass [batch, time, {sum(self.widths)}], from "
+                "an environment with the options of training."
             )
 
     def observe(self, inputs: Tensor) -> None:

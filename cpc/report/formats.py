@@ -78,7 +78,12 @@ def spreadsheet(table: Table) -> str:
 
 
 def _texts(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    columns = [["Features", *(_label(row) for row in table.rows)]]
+    columns = [
+        [
+            "Features" if table.probes or not table.columns else "Agent",
+            *(_label(row) for row in table.rows),
+        ]
+    ]
     for number, column in enumerate(table.columns):
         cells = [row.cells[number] for row in table.rows]
         seeds = (f" (n={cell.seeds})" if cell and cell.seeds else "" for cell in cells)

@@ -43,7 +43,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Each way in which run `new` would not be a continuation of run `old`."""
     changes = list(_changed_settings(old["config"], new["config"]))
     if old["data_crc32"] != new["data_crc32"]:
-        changes.append("the shards hold other data")
+        changes.append("the data is not the same")
     steps, new_steps = (run["config"]["trainer"]["max_steps"] for run in (old, new))
     if new_steps < steps:
         changes.append(f"trainer.max_steps was {steps}, now {new_steps}, and can only grow")

@@ -64,7 +64,7 @@ class Monitor(pl.Callback):
     ) -> None:
         # The last step is not left to on_train_end, since the progress bar closes before that.
         if self._is_logged(trainer, step := trainer.global_step):
-            is_due = step == trainer.max_steps or step % (self.evaluate_every or step) == 0
+            is_due = step == trainer.max_steps or _is_multiple(step, self.evaluate_every)
             self._log(trainer, pl_module, evaluate=is_due)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -89,7 +89,7 @@ class Monitor(pl.Callback):
 
     def _is_logged(self, trainer: pl.Trainer, step: int) -> bool:
         periods = trainer.log_every_n_steps, self.evaluate_every  # type: ignore[attr-defined]
-        return step == trainer.max_steps or any(each and step % each == 0 for each in periods)
+        return step == trainer.max_steps or any(_is_multiple(step, each) for each in periods)
 
     def _log(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *, evaluate: bool) -> None:
         if trainer.global_step == self._logged_step or self._totals is None:
@@ -140,3 +140,8 @@ class Monitor(pl.Callback):
     def _restart(self, trainer: pl.Trainer) -> None:
         self._windows, self._logged_step = 0, trainer.global_step
         self._logged_time = time.perf_counter()
+
+
+def _is_multiple(step: int, period: int) -> bool:
+    """A period of 0 means never."""
+    return period > 0 and step % period == 0

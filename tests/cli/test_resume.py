@@ -134,7 +134,7 @@ def test_moved_shards_are_fine_but_other_data_is_refused(fit_arguments, shards, 
     assert main(fit_arguments(finished, "--data.path", moved)) == 0
     write_corpus(finished.parent / "audio", speakers=2, utterances=2, seconds=2)
     other = prepare(finished.parent).folder
-    assert "other data" in refusal(*fit_arguments(finished, "--data.path", other))
+    assert "data is not the same" in refusal(*fit_arguments(finished, "--data.path", other))
 
 
 @pytest.mark.parametrize("had_bf16", [False, True])

@@ -40,7 +40,7 @@ def test_a_run_over_a_bad_connection_resumes_to_the_bits_of_a_local_one(
     assert_same_run(remote, local)
     assert not any(b"SECRET" in each.read_bytes() for each in remote.rglob("*") if each.is_file())
     fewer = ["--data.path", folder / "{0..1}.tar"]
-    assert "other data" in refusal(*fit_arguments(remote, *SMALL_BUFFER, *fewer))
+    assert "data is not the same" in refusal(*fit_arguments(remote, *SMALL_BUFFER, *fewer))
 
 
 def test_two_ranks_with_workers_resume_uneven_shards(fit_arguments, folder, tmp_path, start):

@@ -34,6 +34,23 @@ def test_a_book_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
         assert read_sentences(tmp_path / "a.txt") == SENTENCES
 
 
+def test_joined_books_and_single_quotes_lose_no_sentence(tmp_path):
+    book = "Head.\n*** START OF THE PROJECT GUTENBERG\n{}\n*** END OF THE PROJECT GUTENBERG\n"
+    (tmp_path / "a.txt").write_text(
+        book.format("'It's late. Stop!' he cried.") + book.format("Two.")
+    )
+    assert read_sentences(str(tmp_path / "a.txt")) == ["It's late.", "Stop! he cried.", "Two."]
+
+
+@pytest.mark.parametrize(
+    "content", [WRAPPED.encode() + b"\xff", "Было поздно, никто не шёл".encode("cp1251")]
+)
+def test_text_that_latin_1_would_garble_is_refused(tmp_path, content):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read_sentences(tmp_path / "a.txt")
+
+
 def test_a_book_of_one_sentence_a_line_keeps_its_lines(tmp_path):
     lines = ["he left .", "did she ?", "no , she stayed ."]
     (tmp_path / "a.txt").write_text("\n".join(lines))

@@ -143,19 +143,28 @@ def test_actions_span_their_space():
     np.testing.assert_equal(got, {"gear": [[2, -2]], "keys": [[1, 0, 1]], "wheel": [[1, 1]]})
 
 
-@pytest.mark.parametrize("image", [[20, 120, 3], [3, 20, 120], [84, 84]])
-def test_any_mixture_of_spaces_trains(tmp_path, image):
+@pytest.mark.parametrize(
+    ("image", "seen"),
+    [
+        ([20, 120, 3], [20, 96, 3]),
+        ([3, 20, 120], [20, 96, 3]),
+        ([84, 84], [84, 84, 1]),
+        ([4, 20, 30, 3], [20, 30, 12]),
+    ],
+)
+def test_any_mixture_of_spaces_trains(tmp_path, image, seen):
     options = ["--data.env_args", f"{{image: {image}}}", "--model.loss", "i_alpha"]
     assert main(fit(tmp_path, *options, env="Anything-v0")) == 0
-    assert cpc.load(tmp_path).encoder.image == ([84, 84, 1] if len(image) == 2 else [20, 96, 3])
+    assert cpc.load(tmp_path).encoder.image == seen
 
 
 @pytest.mark.parametrize(
     "env", ["MiniGrid-Empty-5x5-v0", "popgym-BattleshipEasy-v0", "Pendulum-v1"]
 )
 def test_other_packages_environments_train(tmp_path, env):
-    assert main(fit(tmp_path, "--model.loss", "nwj", env=env)) == 0
-    assert read_metrics(tmp_path)[-1]["frames"] == 4 * 6 * 8
+    options = ["--model.loss", "nwj", "--trainer.accumulate_grad_batches", 2]
+    assert main(fit(tmp_path, *options, env=env)) == 0
+    assert read_metrics(tmp_path)[-1]["frames"] == 4 * 2 * 6 * 8
 
 
 def test_an_agent_learns_what_needs_memory_and_plays_once_loaded(tmp_path):
@@ -184,7 +193,7 @@ def test_a_run_repeats_by_its_seed_and_resumes(tmp_path, refusal):
     assert resumed["optimizer_states"][0]["state"][0]["step"] == 8
     assert "data.env was CartPole-v1" in refusal(*fit(tmp_path / "b"))
     assert "Nothing-v0 cannot be made" in refusal(*fit(tmp_path / "c", env="Nothing-v0"))
-    assert "no kind of file" in refusal("embed", tmp_path / "a", tmp_path, "--out", tmp_path / "f")
+    assert "reads no audio" in refusal("embed", tmp_path / "a", tmp_path, "--out", tmp_path / "f")
 
 
 def test_an_interval_without_episodes_takes_the_return_of_those_under_way():

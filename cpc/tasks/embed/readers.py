@@ -151,5 +151,5 @@ def reader_for(
     if view.keys() == {"size", "resize"}:
         return ImageReader(model, view, device)
     raise InputError(
-        f"{type(model.encoder).__name__} reads no kind of file that is known; use it from Python."
+        f"{type(model.encoder).__name__} reads no audio, images or text; use it from Python."
     )

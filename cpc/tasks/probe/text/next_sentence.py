@@ -1,6 +1,6 @@
 """Picks the next sentence of a held-out book from among others of that book. Nothing is fitted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from cpc.contrast import Objective
 from cpc.data import passages
-from cpc.data.shards import Integers, Shards
+from cpc.data.shards import Shards
 from cpc.errors import InputError
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
@@ -38,10 +38,15 @@ class NextSentenceBench:
         if shards.manifest.modality != "text":
             raise InputError(f"{shards.folder} holds no text; use another --task.")
         self._shards, self._device, self._trust, self._seed = shards, device, trust, protocol.seed
-        self._books = {split: list(_books(shards, split)) for split in ("dev", "test")}
+        self._books = {
+            split: [
+                each[:MOST_PASSAGES] for each in passages.long_books(shards, split)[:MOST_BOOKS]
+            ]
+            for split in ("dev", "test")
+        }
         if not all(self._books.values()):
             raise InputError(
-                f"{shards.folder} needs a dev and a test book of over {2 * CANDIDATES} sentences; "
+                f"{shards.folder} needs a dev and a test book of {passages.LONG} sentences; "
                 "prepare more or longer books."
             )
         self._tested = np.concatenate(self._books["test"])
@@ -80,14 +85,6 @@ class NextSentenceBench:
             "nearby_accuracy": means["test"][1],
             "test_predictions": hits.shape[1],
         }
-
-
-def _books(shards: Shards, split: str) -> Iterator[Integers]:
-    items = shards.items(split)
-    books = shards.index["group"][items]
-    for book in np.unique(books)[:MOST_BOOKS]:
-        own = items[books == book][:MOST_PASSAGES]
-        yield from [own] if shards.index["length"][own].sum() > 2 * CANDIDATES else []
 
 
 def _hits(scores: Any, text: list[list[str]], rng: np.random.Generator) -> Any:
