@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from itertools import count
 from typing import Any, NamedTuple
@@ -116,6 +117,11 @@ class Environments(pl.LightningDataModule):
         if self._copies:
             self._copies.close()
             self._copies = None
+
+    def on_exception(self, exception: BaseException) -> None:
+        # Asynchronous copies inherit our deafness to signals, so an exit would wait on them.
+        with suppress(Exception):
+            self.teardown("fit")
 
     def _rows(self, batch: Any, action_flags: Floats) -> Tensor:
         parts = self.observations.flatten(batch) + [action_flags] * self._shows_action

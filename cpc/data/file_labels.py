@@ -27,6 +27,8 @@ def read_file_labels(path: Path, names: Names, title: str | None = None) -> dict
             lacking[cells[column]] += 1
         elif labels.setdefault(recording, cells[column]) != cells[column]:
             raise InputError(f"{where}: {cells[files]} has another label above; keep one line.")
+    if not labels:
+        raise InputError(f"{path} gives no file a label; fill in its column of labels.")
     if unknown:
         print(f"{path}: {len(unknown):,} rows name no audio file, the first {unknown[0]!r}")
     for mark, count in lacking.items():

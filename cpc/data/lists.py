@@ -48,7 +48,8 @@ def without_suffix(path: str) -> str:
 
 
 def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./")
+    path = unicodedata.normalize("NFC", path).replace("\xa0", " ")
+    return path.replace("\\", "/").removeprefix("./")
 
 
 def _endings(path: str) -> list[str]:

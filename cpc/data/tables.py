@@ -74,7 +74,7 @@ def _parse(path: Path, text: str, delimiter: str) -> list[Row]:
 
 
 def _clean(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell).replace("\u200b", "").strip()
+    return unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("\xa0", " ").strip()
 
 
 def _regular(rows: list[Row]) -> int:

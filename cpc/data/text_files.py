@@ -9,7 +9,7 @@ from bs4 import UnicodeDammit
 from cpc.errors import InputError
 
 SEPARATORS = " \t\xa0,;\"'"
-_UTF8_START = rb"[\xc2-\xf4][\x80-\xbf]"
+_UTF8_LETTER = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}"
 
 
 def read_text(path: Path) -> str:
@@ -29,7 +29,7 @@ def read_text(path: Path) -> str:
 
 def _could_be_latin(content: bytes) -> bool:
     """Any bytes decode as Latin-1. But its accents are few, and seldom pair up as in UTF-8."""
-    high, paired = (len(re.findall(each, content)) for each in (rb"[\x80-\xff]", _UTF8_START))
+    high, paired = (len(re.findall(each, content)) for each in (rb"[\x80-\xff]", _UTF8_LETTER))
     return high <= len(content) / 3 + 8 and paired <= high / 4
 
 

@@ -101,7 +101,7 @@ def test_the_report_has_every_score_and_the_patches(image_run, image_shards, tmp
     assert main(["compare", str(run), "--out", str(tmp_path)]) == 0
     page = (tmp_path / "index.html").read_text()
     assert "Patches beside their nearest" in page and "speaker" not in page and "per image" in page
-    details = json.loads(next((run / "probes").iterdir()).read_text())["details"]
+    details = json.loads(next((run / "probes").glob("*.json")).read_text())["details"]
     rows = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
     titles = {"": "accuracy", ", top-5": "top5_accuracy", ", neighbours": "neighbour_accuracy"}
     for row, want in zip(rows, details.values(), strict=True):

@@ -66,7 +66,7 @@ def test_a_sweep_probes_each_run_once_and_compares(sweep_arguments, tmp_path, in
     done = {path: path.stat().st_mtime_ns for path in tmp_path.glob("s/*/[cp]*/*")}
     assert main(sweep_arguments(*options, 1)) == 0
     assert done == {path: path.stat().st_mtime_ns for path in done}
-    results = [json.loads(path.read_text()) for path in tmp_path.glob("s/*/probes/*")]
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("s/*/probes/*.json")]
     assert sorted(result["step"] for result in results) == [3] * 4 + [6] * 4
     assert (tmp_path / "s/report/table.md").read_text().count("(n=2)") == 2
 

@@ -47,7 +47,7 @@ def test_probes_land_on_the_same_run_and_axis(fit_arguments, shards, tmp_path, m
     assert {each.key: each.value_json for each in runs[0].config.update}["loss"] == '"i_alpha 0.5"'
     models = [r.artifact for r in wandb_records(first) if r.artifact.type == "model"]
     assert [max(each.aliases) for each in models] == ["step-3", "step-6"]
-    results = [json.loads(path.read_text()) for path in sorted(folder.glob("probes/*"))]
+    results = [json.loads(path.read_text()) for path in sorted(folder.glob("probes/*.json"))]
     rows = wandb_history(second)
     assert [(row["trainer/global_step"], row["probe/phone/cpc"]) for row in rows] == [
         (result["step"], result["accuracy"]) for result in results

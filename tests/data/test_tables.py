@@ -41,6 +41,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
         ("file,label\n01,dog, big\n02,dog, small\n03,cat,", "line 2 has 3 columns"),
         ("01 cat\n02 big dog\n03 big dog", "line 2 has 3 columns"),
         ('file,label\n01,"cat\n02,dog', "close every quote"),
+        ("file,label\n01,\n02,", "gives no file a label"),
         ("01\n02", "is no table"),
         ("PK\x03\x04\x14\0\0\0", "save it as text or CSV"),
     ],

@@ -146,8 +146,8 @@ def test_other_peoples_files_are_not_replaced(run, tmp_path, refusal):
 def test_the_dashboard_groups_by_loss_and_plots_what_runs_log(run, refusal):
     workspace = comparison("team", "project")
     plotted = {name for part in workspace.sections for plot in part.panels for name in plot.y}
-    assert plotted - read_metrics(run)[-1].keys() == {
-        f"probe/{task}/cpc" for task in ("phone", "speaker", "label")
+    assert plotted - read_metrics(run)[-1].keys() == {"episode_return"} | {
+        f"probe/{task}/cpc" for task in ("phone", "speaker", "label", "next")
     }
     specification = workspace._to_model().spec.model_dump(by_alias=True)
     (grouping,) = specification["section"]["runSets"][0]["grouping"]

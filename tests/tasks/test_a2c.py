@@ -1,4 +1,6 @@
 import csv
+import multiprocessing
+import signal
 from functools import partial
 
 import numpy as np
@@ -194,6 +196,14 @@ def test_a_run_repeats_by_its_seed_and_resumes(tmp_path, refusal):
     assert "data.env was CartPole-v1" in refusal(*fit(tmp_path / "b"))
     assert "Nothing-v0 cannot be made" in refusal(*fit(tmp_path / "c", env="Nothing-v0"))
     assert "reads no audio" in refusal("embed", tmp_path / "a", tmp_path, "--out", tmp_path / "f")
+
+
+def test_a_signal_saves_and_leaves_no_environment_running(tmp_path, monkeypatch):
+    play = Player.play
+    monkeypatch.setattr(Player, "play", lambda *each: signal.raise_signal(15) or play(*each))
+    before = set(multiprocessing.active_children())
+    assert main(fit(tmp_path, "--data.asynchronous", "true", "--data.batch_size", 2)) == 143
+    assert Checkpoint.read(tmp_path).step == 1 and set(multiprocessing.active_children()) <= before
 
 
 def test_an_interval_without_episodes_takes_the_return_of_those_under_way():
