@@ -1,4 +1,4 @@
-# The best that we know for fifteen laptop minutes and a few million words.
+# A sentence encoder for a few million words and a few laptop minutes.
 #
 # So few words cannot teach a network that sentences repeat their neighbours' words. So it starts
 # out expecting that, and learns mostly its embeddings.
@@ -8,7 +8,7 @@ model:
     init_args:
       vocabulary: 8000
       embedding: 256
-      dim: 1024
+      dim: 1024 # At 2,048 the tuning probes gained a point, and random weights more.
       kernel: 1 # At this width, kernels of 2 and 3 did worse on the tuning probes.
       normalise: true
       embedding_rate: 1000

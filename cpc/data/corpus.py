@@ -81,7 +81,10 @@ def _describe(
     elif options.by_speaker:
         splits = audio_splits.by_speaker(speakers, seed=options.seed or 0)
     else:
-        kinds = {n: repr([n in alignments.of, labels.get(n) or [s]]) for n, s in speakers.items()}
+        kinds = {  # Each gets its share of every split.
+            name: repr([name in alignments.of, labels.get(name), name in labels or speaker])
+            for name, speaker in speakers.items()
+        }
         splits = audio_splits.by_file(options.source, kinds, seed=options.seed or 0)
 
     classes = {

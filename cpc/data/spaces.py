@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 
 from cpc.errors import InputError
 
-LEAST_SIDE, MOST_SIDE = (
-    16,
-    96,
-)  # A smaller grid of bytes holds codes; a larger image is scaled down.
+LEAST_SIDE = 16  # A smaller grid of bytes holds codes, and is no image.
+MOST_SIDE = 96  # A larger image is scaled down.
 MAX_FEATURES = 100_000
 Floats = NDArray[np.float32]
 Route = tuple[Any, ...]  # The keys that lead to a part of a Dict or Tuple.
@@ -34,9 +32,7 @@ class Observations:
         self._image = next((each for each in grids if _image_shape(boxes[each])), None)
         self._codes = [each for each in grids if not _image_shape(boxes[each])]
         self._reals = [each for each in boxes if each != self._image and each not in self._codes]
-        self._choices = {
-            route: _Choices(e) for route, e in leaves.items() if isinstance(e, _CHOICES)
-        }
+        self._choices = _choices_among(leaves)
         self.unused = [route for route in leaves if route not in boxes | self._choices]
 
         self.image = [] if self._image is None else _image_shape(boxes[self._image])
@@ -74,13 +70,9 @@ class Actions:
 
     def __init__(self, space: Space[Any]) -> None:
         self._space, leaves = space, dict(_leaves(space))
-        if odd := [
-            each for each in leaves.values() if not isinstance(each, (*_CHOICES, spaces.Box))
-        ]:
-            raise InputError(f"takes actions of {odd[0]}; register it with a wrapper")
-        self._choices = {
-            route: _Choices(e) for route, e in leaves.items() if isinstance(e, _CHOICES)
-        }
+        for odd in (e for e in leaves.values() if not isinstance(e, (*_CHOICES, spaces.Box))):
+            raise InputError(f"takes actions of {odd}; register it with a wrapper")
+        self._choices = _choices_among(leaves)
         self.choices = [int(size) for each in self._choices.values() for size in each.sizes]
         self.reals = sum(math.prod(e.shape) for e in leaves.values() if isinstance(e, spaces.Box))
         self._starts = np.cumsum([0, *self.choices])
@@ -99,9 +91,8 @@ class Actions:
             if isinstance(space, spaces.Tuple):
                 return tuple(map(build, space))
             if not isinstance(space, spaces.Box):
-                return (take("choices", space.shape) + getattr(space, "start", 0)).astype(
-                    space.dtype
-                )
+                chosen = take("choices", space.shape) + getattr(space, "start", 0)
+                return chosen.astype(space.dtype)
             values = take("reals", space.shape)
             if space.is_bounded():
                 values = space.low + (values + 1) / 2 * (space.high - space.low)
@@ -130,6 +121,10 @@ class _Choices:
         return _one_hot(values.reshape(len(values), -1).astype(int) + self._offsets, self.width)
 
 
+def _choices_among(leaves: dict[Route, Any]) -> dict[Route, _Choices]:
+    return {route: _Choices(each) for route, each in leaves.items() if isinstance(each, _CHOICES)}
+
+
 def _one_hot(columns: NDArray[Any], width: int) -> Floats:
     flags = np.zeros((len(columns), width), np.float32)
     flags[np.arange(len(columns))[:, None], columns] = 1
@@ -152,9 +147,8 @@ def _at(batch: Any, route: Route) -> Any:
 
 def _image_shape(box: spaces.Box) -> list[int]:
     """Height, width and channels as the network sees them, or nothing if it is no image."""
-    height, width = (
-        box.shape[-3:-1] if box.shape[2:] and box.shape[-1] < LEAST_SIDE else box.shape[-2:]
-    )
+    has_channels_last = len(box.shape) > 2 and box.shape[-1] < LEAST_SIDE
+    height, width = box.shape[-3:-1] if has_channels_last else box.shape[-2:]
     if min(height, width) < LEAST_SIDE:
         return []
     channels = math.prod(box.shape) // (height * width)

@@ -80,15 +80,15 @@ class A2C(pl.LightningModule):
             raise InputError("keep discount, trace, entropy_weight and decay_share in 0 to 1.")
         if loss != "none" and steps >= unroll:
             raise InputError(f"steps={steps} must be under unroll={unroll}; change one.")
-        eyes = encoder(layout.image, layout.reals, layout.flags)
-        self.backbone = Backbone(eyes, context(eyes.dim))
+        network = encoder(layout.image, layout.reals, layout.flags)
+        self.backbone = Backbone(network, context(network.dim))
         self.backbone.require_causal_norms()
         self.policy = Policy(self.backbone.context.dim, layout.choices, layout.real_actions)
         self.objective = (
             None
             if loss == "none"
             else Objective(
-                eyes.dim,
+                network.dim,
                 self.backbone.context.dim,
                 loss=loss,
                 alpha=alpha,

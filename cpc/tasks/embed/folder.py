@@ -88,9 +88,8 @@ class FeatureFolder:
             raise InputError(f"{path} is not known to be this model's; choose another --out.")
         if _digest(source) == entry.sha256:
             return path.stat().st_size == entry.size
-        if (
-            earlier := (self.path / entry.source).resolve()
-        ).exists() and earlier != source.resolve():
+        earlier = (self.path / entry.source).resolve()
+        if earlier.exists() and earlier != source.resolve():
             raise InputError(f"{path} is from {earlier}; choose another --out for {source}.")
         return False
 
