@@ -37,19 +37,19 @@ def run(options: Namespace) -> None:
     )
     classes = sorted(set(filter(None, layout.train.values())))
     bad: dict[str, str] = {}
-    copies: list[str] = []
     with writer, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # About metadata, and naming no file.
-        writer.write(_noting_copies(_samples(options, files, layout, classes, bad), copies))
+        writer.write(_samples(options, files, layout, classes, bad))
         if layout.train.keys() <= bad.keys():
             name = min(layout.train)
             raise InputError(f"no image is left to train on: {options.source / name} {bad[name]}.")
         left_out = layout.unused | dict(sorted(bad.items()))
         writer.finish("images", {"label": classes} if classes else {}, left_out)
-    _print_summary(Shards(options.out), len(bad))
+    _print_summary(shards := Shards(options.out), len(bad))
     if others:
         print(f"  passed over: {describe_strays(others)}, such as {others[0]}")
-    if copies:
+    # They stay in the test split, since published sets have some, and must stay whole.
+    if copies := list(map(shards.name, shards.copies_in_test())):
         print(f"  {len(copies):,} test images are copies of training images, such as {min(copies)}")
 
 
@@ -75,17 +75,6 @@ def _samples(
                 yield Sample(name, split, 1, *job.result(), label=numbers[labels[name]])
             except InputError as error:
                 bad[name] = str(error)
-
-
-def _noting_copies(samples: Iterator[Sample], copies: list[str]) -> Iterator[Sample]:
-    """They stay in the test split, since published sets have some, and must stay whole."""
-    trained_on = set()
-    for sample in samples:
-        if sample.split == "train":
-            trained_on.add(sample.fingerprint)
-        elif sample.fingerprint in trained_on:
-            copies.append(sample.name)
-        yield sample
 
 
 def _print_summary(shards: Shards, bad: int) -> None:

@@ -112,7 +112,7 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
         names = [shards.manifest.classes["book"][each] for each in np.unique(rows["group"])]
         titles = f": {some_of(names)}" if names else ""
         print(f"  {split}: {rows['length'].sum():,} sentences of {len(names):,} books{titles}")
-    if not all(passages.long_books(shards, split) for split in ("dev", "test")):
+    if not passages.held_out_books(shards):
         print(f"  --task next needs a dev and a test book of {passages.LONG} sentences; one lacks")
     print(f"  left out: {len(shards.manifest.left_out):,} files")
     print_left_out(shards.manifest.left_out)

@@ -100,13 +100,13 @@ def _probes(runs: list[Path], record: dict[str, Any], options: Namespace) -> lis
 
 
 def _possible_tasks(data: Path, record: dict[str, Any]) -> list[str]:
-    from cpc.data.passages import long_books
+    from cpc.data.passages import held_out_books
 
     if record["modality"] == "text" and not (data / MANIFEST).exists():
         return ["label"]
     if not len((shards := Shards(data)).items("test")):
         return []
     if shards.manifest.modality == "text":
-        return ["next"] * all(long_books(shards, split) for split in ("dev", "test"))
+        return ["next"] if held_out_books(shards) else []
     classes = shards.manifest.classes
     return [task for task in classes if len(classes[task]) > 1 and not shards.strangers(task)]

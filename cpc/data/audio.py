@@ -49,6 +49,5 @@ def read_windows(shards: Shards, items: Integers, starts: Integers, samples: int
 def read_blocks(shards: Shards, item: int) -> Iterator[Waveform]:
     length, size = shards.index["length"][item], BLOCK_SECONDS * SAMPLE_RATE
     for start in range(0, length, size):
-        yield read_windows(shards, np.array([item]), np.array([start]), min(size, length - start))[
-            0
-        ]
+        samples = min(size, length - start)
+        yield read_windows(shards, np.array([item]), np.array([start]), samples)[0]

@@ -6,8 +6,6 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
-import numpy as np
-
 from cpc.data import audio, audio_files, audio_splits, phones
 from cpc.data.alignments import Alignments, read_alignments
 from cpc.data.corpus_options import require_consistent
@@ -179,7 +177,7 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
         print(
             f"  no {' or '.join(untested)} probe is possible, as the test split has no such files"
         )
-    if copies := np.isin(rows["test"]["fingerprint"], rows["train"]["fingerprint"]).sum():
+    if copies := len(shards.copies_in_test()):
         print(f"  {copies:,} test files are copies of training files")
     print(f"  left out: {len(shards.manifest.left_out):,} files")
     print_left_out(shards.manifest.left_out)

@@ -18,8 +18,13 @@ def encode(sentences: Sequence[str], tokens: Sequence[list[int]]) -> dict[str, b
     return {TEXT: "\n".join(sentences).encode(), TOKENS: flat.tobytes()}
 
 
-def long_books(shards: Shards, split: str) -> list[Integers]:
-    """The passages of each."""
+def held_out_books(shards: Shards) -> dict[str, list[Integers]]:
+    """The passages of each LONG book of dev and test. Empty unless both have such a book."""
+    books = {split: _long_books(shards, split) for split in ("dev", "test")}
+    return books if all(books.values()) else {}
+
+
+def _long_books(shards: Shards, split: str) -> list[Integers]:
     items = shards.items(split)
     books = np.split(items, 1 + np.flatnonzero(np.diff(shards.index["group"][items])))
     return [each for each in books if shards.index["length"][each].sum() >= LONG]

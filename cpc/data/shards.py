@@ -49,6 +49,11 @@ class Shards:
         unseen = np.setdiff1d(test[test != NO_LABEL], train)
         return [] if task == "phone" else [self.manifest.classes[task][each] for each in unseen]
 
+    def copies_in_test(self) -> Integers:
+        """The test items that have the very content of a training item."""
+        test, fingerprints = self.items("test"), self.index["fingerprint"]
+        return test[np.isin(fingerprints[test], fingerprints[self.items("train")])]
+
     @property
     def groups(self) -> list[str]:
         """The names of the speakers or books."""

@@ -153,8 +153,7 @@ class AudioEncoder(Encoder):
         return (frames - 1) * self.hop + self.receptive_field
 
     def segment(self, z: Tensor, lengths: Tensor) -> Tensor:
-        is_real = torch.arange(z.shape[1], device=z.device) < (lengths // self.hop)[:, None]
-        return super().segment(z, lengths).where(is_real, PADDING)
+        return padded_after(super().segment(z, lengths), lengths // self.hop)
 
 
 def _require_audio(audio: Tensor, *, least: int) -> None:
@@ -180,6 +179,12 @@ class Context(Part):
         Memory is cleared wherever `segment` [B, *S] changes. None means one sequence a row, which
         also suits padding at the end, since a causal network cannot see it.
         """
+
+
+def padded_after(segment: Tensor, counts: Tensor) -> Tensor:
+    """Mark all but the first `counts` [B] positions of `segment` [B, T] as PADDING."""
+    is_real = torch.arange(segment.shape[1], device=segment.device) < counts[:, None]
+    return segment.where(is_real, PADDING)
 
 
 def continuations(segment: Tensor, previous: Tensor) -> Tensor:

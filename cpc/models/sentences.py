@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cpc import subwords
 from cpc.errors import InputError, require_positive
-from cpc.models.interfaces import PADDING, Encoder
+from cpc.models.interfaces import Encoder, padded_after
 from cpc.subwords import PAD
 
 MAX_TOKENS = 8192  # Of one sentence: some fifteen pages.
@@ -108,8 +108,7 @@ class SentenceEncoder(Encoder):
         return super().training_views(inputs, noise)
 
     def segment(self, z: Tensor, lengths: Tensor) -> Tensor:
-        is_real = torch.arange(z.shape[1], device=z.device) < lengths[:, None]
-        return super().segment(z, lengths).where(is_real, PADDING)
+        return padded_after(super().segment(z, lengths), lengths)
 
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(np.frombuffer(self.tokeniser, np.uint8).copy())

@@ -24,6 +24,12 @@ class Accuracies(NamedTuple):
     pairs: Counter[tuple[int, int]]  # Rows by true and chosen class, for the head asked about.
 
 
+def mean_and_scale(sample: Tensor) -> tuple[Tensor, Tensor]:
+    """What standardises the columns of `sample` [rows, dim]. A constant one gets no say."""
+    deviation, mean = torch.std_mean(sample, dim=0)
+    return mean, (1 / deviation).where(deviation > 1e-6 * mean.abs(), 0)
+
+
 class Classifier(pl.LightningModule):
     """A head for each of `penalties`. `sample` [rows, dim] gives the features' statistics."""
 
@@ -33,8 +39,7 @@ class Classifier(pl.LightningModule):
     def __init__(self, sample: Tensor, penalties: Sequence[float]) -> None:
         super().__init__()
         self.penalties = penalties
-        deviation, mean = torch.std_mean(sample, dim=0)
-        scale = (1 / deviation).where(deviation > 1e-6 * mean.abs(), 0)  # Constants get no say.
+        mean, scale = mean_and_scale(sample)
         self.register_buffer("mean", mean)
         self.register_buffer("scale", scale)
 

@@ -50,9 +50,8 @@ def plan(data: SentenceSet, labels: Integers, seed: int) -> Scheme:
 def cross_validate(scheme: Scheme, labels: Integers, solve: Solver) -> Outcome:
     """The model that lacks folds i and j serves twice: to choose for i on j, and for j on i."""
     wanted = [{test, dev} for test, devs in scheme.trials.items() for dev in (test, *devs)]
-    absent = {frozenset(each): None for each in wanted}
-    number = {each: n for n, each in enumerate(absent)}
-    masks = np.stack([~np.isin(scheme.folds, list(each)) for each in absent])
+    number = {each: n for n, each in enumerate(dict.fromkeys(map(frozenset, wanted)))}
+    masks = np.stack([~np.isin(scheme.folds, list(absent)) for absent in number])
     answers = np.stack(list(solve(masks)))
     is_right, chosen, dev_accuracies = answers == labels, np.full(len(labels), -1), []
     for test, devs in scheme.trials.items():

@@ -39,12 +39,10 @@ class NextSentenceBench:
             raise InputError(f"{shards.folder} holds no text; use another --task.")
         self._shards, self._device, self._trust, self._seed = shards, device, trust, protocol.seed
         self._books = {
-            split: [
-                each[:MOST_PASSAGES] for each in passages.long_books(shards, split)[:MOST_BOOKS]
-            ]
-            for split in ("dev", "test")
+            split: [book[:MOST_PASSAGES] for book in books[:MOST_BOOKS]]
+            for split, books in passages.held_out_books(shards).items()
         }
-        if not all(self._books.values()):
+        if not self._books:
             raise InputError(
                 f"{shards.folder} needs a dev and a test book of {passages.LONG} sentences; "
                 "prepare more or longer books."

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cpc.data.shards import Integers
 from cpc.hardware import usable_cores
+from cpc.tasks.probe.classifier import mean_and_scale
 from cpc.tasks.probe.text.folds import Masks
 
 PENALTIES = 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4
@@ -28,9 +29,7 @@ def dense_answers(features: Tensor, labels: Integers, masks: Masks) -> Iterator[
 
 
 @torch.no_grad()
-def fit_side_by_side(
-    features: Tensor, labels: Tensor, masks: Tensor, penalties: Sequence[float] = PENALTIES
-) -> Iterator[Tensor]:
+def fit_side_by_side(features: Tensor, labels: Tensor, masks: Tensor) -> Iterator[Tensor]:
     """For each penalty, logits [classes, models, N] of the models trained on `masks` [models, N].
 
     Each minimises cross-entropy + penalty / 2 * |weights|^2 on standardised features, by conjugate
@@ -49,7 +48,7 @@ def fit_side_by_side(
         product = left[1:] @ right  # Over the classes all of these sum to zero.
         return torch.cat([-product.sum(dim=0, keepdim=True), product])
 
-    for penalty in penalties:
+    for penalty in PENALTIES:
         decay = F.pad(x.new_full([x.shape[1] - 1], penalty), (0, 1))  # The bias goes free.
         direction, before, earlier = (
             torch.zeros_like(weights),
@@ -65,11 +64,11 @@ def fit_side_by_side(
             momentum = ((left - dot(gradient, before)) / earlier).clamp(0, 1)
             direction, before, earlier = momentum * direction - scaled, scaled, left + 1e-30
             change = times(direction, x.T)
-            spread = (change - (chances * change).sum(dim=0)).square_()
-            curvature = dot(chances * shares, spread) + dot(direction, decay * direction)
+            spread = dot(chances * shares, (change - (chances * change).sum(dim=0)).square_())
+            curvature = spread + dot(direction, decay * direction)
             # Newton's step along the line, held back where the logits would move far.
             step = -dot(gradient, direction) / (curvature + 1e-30)
-            step /= (step.abs() * dot(chances * shares, spread).sqrt()).clamp(min=1)
+            step /= (step.abs() * spread.sqrt()).clamp(min=1)
             weights += step * direction
             logits += step * change
         yield logits.clone()
@@ -77,8 +76,8 @@ def fit_side_by_side(
 
 def _principal_components(features: Tensor, is_known: Tensor) -> tuple[Tensor, Tensor]:
     """Standardised features on their own axes, then a column of ones, and the variance of each."""
-    deviation, mean = torch.std_mean(features[is_known], dim=0)
-    standard = (features - mean).mul_((1 / deviation).where(deviation > 1e-6 * mean.abs(), 0))
+    mean, scale = mean_and_scale(features[is_known])
+    standard = (features - mean).mul_(scale)
     known = standard[is_known]
     variances, axes = torch.linalg.eigh((known.T @ known).double() / len(known))
     x = F.pad(standard @ axes.to(standard), (0, 1), value=1)
