@@ -31,7 +31,7 @@ def main() -> None:
             for split in ("train", "test")
         )
         scaler = StandardScaler().fit(train)
-        solver = LogisticRegression(C=1 / (ours["penalty"] * len(train)), tol=1e-5, max_iter=5000)
+        solver = LogisticRegression(alpha=ours["penalty"] * len(train), tol=1e-5, max_iter=5000)
         solver.fit(scaler.transform(train), train_labels)
         theirs = solver.score(scaler.transform(test), test_labels)
         scores = f"{100 * ours['accuracy']:.2f}", f"{100 * theirs:.2f}"

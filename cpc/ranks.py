@@ -1,19 +1,12 @@
 """What the processes of one job do together. Each function also works in a process on its own."""
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 
 from cpc.errors import DivergedError, InputError
-
-STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGUSR1", "SIGINT")]
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -32,7 +25,7 @@ def total(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def from_all(value: T) -> list[T]:
+def from_all[T](value: T) -> list[T]:
     """Every rank's `value`, in rank order."""
     values = [value] * count()
     if count() > 1:
@@ -40,7 +33,7 @@ def from_all(value: T) -> list[T]:
     return values
 
 
-def from_first(work: Callable[[], T]) -> T:
+def from_first[T](work: Callable[[], T]) -> T:
     """Do `work` on rank 0 alone. Every rank gets its result, or its refusal, so none waits on."""
     if count() == 1:
         return work()
@@ -56,17 +49,6 @@ def from_first(work: Callable[[], T]) -> T:
         raise outcome[1]
     result: T = outcome[0]
     return result
-
-
-def end_with_parent(parent: int) -> None:
-    """Exit when process `parent` dies. An orphan could join the next start of the same job."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _is_joined() -> bool:

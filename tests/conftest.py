@@ -3,16 +3,19 @@ import signal
 from pathlib import Path
 
 import pytest
+import threadpoolctl
 import torch
 from hypothesis import settings
 
 from cpc.cli import main
 from cpc.data.synthetic import write_corpus
-from tests.cli.jobs import Job
+from tests.cli.jobs import Job, free_port
 from tests.data.pictures import write_stripes
 from tests.data.stories import write_books
 
-os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+threadpoolctl.threadpool_limits(1)  # The tests run side by side, a process on each core.
+torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -143,6 +146,17 @@ def start(tmp_path):
     yield started
     for job in jobs:
         job.signal_all(signal.SIGKILL)
+
+
+@pytest.fixture
+def start_ranks(start):
+    """Starts each rank of a job on one node, as an outside launcher would."""
+
+    def started(count, arguments, **options):
+        options |= {"MASTER_PORT": free_port(), "WORLD_SIZE": count}
+        return [start(arguments, LOCAL_RANK=rank, **options) for rank in range(count)]
+
+    return started
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import pytorch_lightning as pl
 import yaml
+from jsonargparse import Namespace
 from jsonargparse.typing import restricted_number_type
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
@@ -55,6 +56,10 @@ class _Parser(LightningArgumentParser):
         if not self.exit_on_error:  # jsonargparse is trying the members of a union in turn.
             super().error(message, ex)
         refuse(self, message)
+
+    def instantiate_classes(self, config: Namespace) -> Namespace:
+        """LightningCLI still calls this by its name before jsonargparse 5."""
+        return self.instantiate(config)
 
 
 class FitCLI(LightningCLI):
@@ -181,7 +186,7 @@ class FitCLI(LightningCLI):
         config.trainer.precision = self.trainer.precision
         if "path" in config.data:
             config.data.path = without_secrets(str(config.data.path))
-        text: str = self.parser.dump(config, skip_none=False)
+        text: str = self.parser.dump(config, skip_unset=False)
         self.run["config"], self.run["world_size"] = yaml.safe_load(text), ranks.count()
         self.run |= self.datamodule.record
         self.run["id"] = ranks.from_first(lambda: earlier.identity(self.run))

@@ -14,7 +14,7 @@ import torch
 from cpc.data.urls import without_secrets
 from cpc.errors import InputError, Stopped
 from cpc.hardware import usable_cores
-from cpc.ranks import STOP_SIGNALS
+from cpc.processes import STOP_SIGNALS
 
 SAFE_PATH = {"PYTHONSAFEPATH": "1"}  # `python -m` would import from the working directory.
 

@@ -1,31 +1,22 @@
 """Latents from the other ranks of a pool, with their gradients."""
 
-from typing import Any
-
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.functional_collectives import all_gather_single, wait_tensor
 
 from cpc import ranks
 
 
 def pooled(local: Tensor, lenders: int) -> Tensor:
-    """Join `local` [B, ...] of the `lenders` consecutive ranks of a pool, this rank's first."""
+    """Join `local` [B, ...] of the `lenders` consecutive ranks of a pool, this rank's first.
+
+    Each rank's loss reaches every rank's latents, so DDP's mean needs no further factor.
+    """
+    # The ranks' gradients are summed in the type that was gathered, and 16 bits are too few.
+    wide = local.float() if local.dtype in (torch.bfloat16, torch.float16) else local
+    assert dist.group.WORLD is not None
+    everyone: Tensor = wait_tensor(all_gather_single(wide.contiguous(), 0, dist.group.WORLD))
     first = ranks.rank() - ranks.rank() % lenders
-    everyone: Tensor = _Gather.apply(local)
-    return everyone[first : first + lenders].roll(first - ranks.rank(), 0).flatten(0, 1)
-
-
-class _Gather(torch.autograd.Function):
-    """Each rank's loss reaches every rank's latents. DDP's mean then needs no further factor."""
-
-    @staticmethod
-    def forward(ctx: Any, local: Tensor) -> Tensor:
-        everyone = local.new_empty(ranks.count(), *local.shape)
-        dist.all_gather(list(everyone), local.contiguous())
-        return everyone
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Tensor:
-        wide = upstream.to(torch.promote_types(upstream.dtype, torch.float32))
-        return ranks.total(wide.contiguous())[ranks.rank()]
+    pool: Tensor = everyone.unflatten(0, (ranks.count(), -1))[first : first + lenders]
+    return pool.roll(first - ranks.rank(), 0).flatten(0, 1).to(local.dtype)

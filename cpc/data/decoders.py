@@ -86,7 +86,7 @@ class ImageCrops(Decoder):
         self.size, self.resize = size, resize
 
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
-        square = images.crop(content, **self.view(), place=tuple(rng.random(2)))
+        square = images.crop(content, **self.view(), place=(rng.random(), rng.random()))
         return [Example(square.transpose(2, 0, 1), 1)]
 
     def decode(self, shards: Shards, crops: Crops) -> Tensor:

@@ -3,7 +3,9 @@
 webdataset's own opener runs curl, which cannot go on from the middle of a file.
 """
 
+from collections.abc import Buffer
 from contextlib import suppress
+from io import RawIOBase
 from threading import Event
 
 import requests
@@ -21,7 +23,7 @@ PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
 
 
-class Download:
+class Download(RawIOBase):
     """Setting `closed` ends any waiting. Without one, it gives up after a few seconds."""
 
     def __init__(self, url: str, closed: Event | None) -> None:
@@ -32,23 +34,25 @@ class Download:
         self._position = self.size = 0
         self._read_some(0)
 
-    def __enter__(self) -> "Download":
-        return self
+    def readable(self) -> bool:
+        return True
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def readinto(self, buffer: Buffer) -> int:
+        """Fill `buffer`, unless the file ends first."""
+        room, filled = memoryview(buffer), 0
+        while filled < len(room) and (piece := self._read_some(len(room) - filled)):
+            room[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return filled
 
     def close(self) -> None:
+        self._disconnect()
+        super().close()
+
+    def _disconnect(self) -> None:
         if self._response is not None:
             self._response.close()
             self._response = None
-
-    def read(self, size: int) -> bytes:
-        """`size` bytes, or fewer at the file's end."""
-        content = b""
-        while len(content) < size and (piece := self._read_some(size - len(content))):
-            content += piece
-        return content
 
     def _read_some(self, size: int) -> bytes:
         if self._position == self.size > 0:
@@ -62,7 +66,7 @@ class Download:
                 if size and not piece and self._position < self.size:  # It sent a shorter range.
                     raise urllib3.exceptions.ProtocolError
             except NETWORK_ERRORS as error:
-                self.close()
+                self._disconnect()
                 is_status = isinstance(error, requests.HTTPError)
                 cause = str(error) if is_status else type(error).__name__  # Others quote the URL.
             else:
@@ -82,7 +86,7 @@ class Download:
         if response.status_code in PASSING_STATUSES:
             raise requests.HTTPError(status)
         if response.status_code not in (200, 206):
-            self.close()
+            self._disconnect()
             raise InputError(f"{self._name} gave {status}; correct the URL, or sign it anew.")
         is_ranged = response.status_code == 206
         size = response.headers.get("Content-Range" if is_ranged else "Content-Length", "")

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from cpc.data.spaces import Actions, Floats, Observations
 from cpc.errors import InputError, require_positive
+from cpc.processes import START_METHOD, starting_workers
 
 # These register their environments only when imported.
 PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "popgym-": "popgym", "ALE/": "ale_py"}
@@ -95,7 +96,7 @@ class Environments(pl.LightningDataModule):
         """Start every copy afresh, each with its own seed drawn from `seed`."""
         self._copies = self._copies or self._make(self.batch_size, asynchronous=self._asynchronous)
         seeds = np.random.SeedSequence([self.seed, *seed]).generate_state(self.batch_size) // 2
-        batch, _ = self._copies.reset(seed=seeds.tolist())
+        batch, _ = self._copies.reset(seed=seeds.tolist())  # type: ignore[arg-type]
         return self._rows(batch, np.zeros((self.batch_size, self._action_flags), np.float32))
 
     def step(self, actions: Tensor) -> Transition:
@@ -137,12 +138,14 @@ class Environments(pl.LightningDataModule):
     def _make(self, copies: int, *, asynchronous: bool) -> VectorEnv[Any, Any, Any]:
         # In Gymnasium's default mode, the step after an episode's end is no transition at all.
         options: dict[str, Any] = {"autoreset_mode": AutoresetMode.SAME_STEP, "copy": False}
-        options |= {"shared_memory": False} if asynchronous else {}  # It takes no custom space.
+        if asynchronous:  # Shared memory takes no custom space.
+            options |= {"shared_memory": False, "context": START_METHOD}
         try:
             for package in (name for start, name in PACKAGES.items() if self.env.startswith(start)):
                 import_module(package)
             mode = "async" if asynchronous else "sync"
-            return gymnasium.make_vec(self.env, copies, mode, options, **self._arguments)
+            with starting_workers():
+                return gymnasium.make_vec(self.env, copies, mode, options, **self._arguments)
         except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise InputError(
                 f"--data.env {self.env} cannot be made ({str(error).rstrip('.')}); check its name "

@@ -5,7 +5,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -13,8 +12,6 @@ from cpc.hardware import usable_cores
 
 HIDDEN = (".", "@eaDir", "$RECYCLE.BIN", "__MACOSX")  # Folders that a system makes for itself.
 MOST_NAMED = 20  # In a summary. The manifest names all.
-File = TypeVar("File")
-Done = TypeVar("Done")
 
 
 def find_files(source: Path, suffixes: tuple[str, ...]) -> list[str]:
@@ -37,7 +34,7 @@ def find_files(source: Path, suffixes: tuple[str, ...]) -> list[str]:
     return sorted(names)
 
 
-def work_ahead(
+def work_ahead[File, Done](
     work: Callable[[File], Done], files: Sequence[File], *, quiet: bool = False
 ) -> Iterator[tuple[File, "Future[Done]"]]:
     """Each file with its work, in order, behind a progress bar. Decoders release the GIL."""

@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from pathlib import Path
 from threading import Event
 
@@ -19,7 +19,7 @@ from cpc.data.text_files import read_lines
 from cpc.data.urls import is_url, without_secrets
 from cpc.errors import InputError
 
-TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 MAX_SHARDS, HEAD_BYTES = 1_000_000, 2**16
 
 
@@ -36,9 +36,9 @@ class Source:
     def name(self) -> str:
         return without_secrets(self.location)
 
-    def open(self, closed: Event) -> BufferedReader | Download:
+    def open(self, closed: Event) -> BufferedReader:
         file, size = _open(self.location, closed)
-        if size != self.size:
+        if (size, _head_crc32(file)) != (self.size, self.head_crc32):
             file.close()
             raise InputError(f"{self.name} changed during the run; restore it, and run again.")
         return file
@@ -66,17 +66,21 @@ def inspect(locations: list[str]) -> list[Source]:
     def look(location: str) -> Source:
         file, size = _open(location, None)
         with file:
-            return Source(location, size, zlib.crc32(file.read(HEAD_BYTES)))
+            return Source(location, size, _head_crc32(file))
 
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(look, locations))
 
 
-def _open(location: str, closed: Event | None) -> tuple[BufferedReader | Download, int]:
+def _open(location: str, closed: Event | None) -> tuple[BufferedReader, int]:
     if is_url(location):
         download = Download(location, closed)
-        return download, download.size
-    return Path(location).open("rb"), Path(location).stat().st_size
+        return BufferedReader(download, HEAD_BYTES), download.size
+    return BufferedReader(FileIO(location), HEAD_BYTES), Path(location).stat().st_size
+
+
+def _head_crc32(file: BufferedReader) -> int:
+    return zlib.crc32(file.peek()[:HEAD_BYTES])
 
 
 def _in_folder(folder: Path) -> list[str]:

@@ -36,12 +36,15 @@ def speaker_maps(
 
 def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray, Integers]:
     shards, rng = run.shards(data), np.random.default_rng(0)
-    lengths, groups = shards.index["length"], shards.index["group"]
-    items = shards.items("test")
-    if len(chosen := np.unique(groups[items])) < 2:
+    lengths: Integers = shards.index["length"]
+    groups, tested = shards.classes_of("speaker"), shards.items("test")
+    if len(speakers := np.unique(groups[tested])) < 2:
         raise InputError(f"the test split of {shards.folder} has under two speakers.")
-    chosen = rng.permutation(chosen)[:SPEAKERS]
-    items = np.concatenate([rng.choice(items[groups[items] == each], WINDOWS) for each in chosen])
+    drawn: list[int] = []
+    for speaker in rng.permutation(speakers)[:SPEAKERS].tolist():
+        own: Integers = tested[groups[tested] == speaker]
+        drawn += rng.choice(own, WINDOWS).tolist()
+    items: Integers = np.array(drawn)
     starts = rng.integers(np.maximum(1, lengths[items] - SAMPLES + 1))
     with torch.no_grad():
         model = cpc.load(run.path, trust=trust)
@@ -54,4 +57,4 @@ def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray,
     points = TSNE(perplexity=20, init="random", random_state=0, max_iter=500).fit_transform(
         features
     )
-    return points, np.arange(len(chosen)).repeat(WINDOWS)
+    return points, np.arange(len(speakers)).repeat(WINDOWS)

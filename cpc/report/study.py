@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cpc.data.shards import Shards
 from cpc.errors import InputError
@@ -22,7 +22,6 @@ NO_DIFFERENCE = {"seed_everything", "model.compile", "trainer.devices", "trainer
 LOSS_ORDER = ("none", "infonce", "i_alpha", "nwj")
 STOPPED = "unfinished at step"
 MAX_PICTURES = 9
-Picture = TypeVar("Picture")
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class Study:
         return cls(variants, differing, notes)
 
 
-def picture_each(
+def picture_each[Picture](
     variants: list[Variant], make: Callable[[Run], Picture], what: str
 ) -> tuple[list[tuple[str, Picture]], list[str]]:
     """Each variant's label and its first run's picture, and the reasons for any that has none."""

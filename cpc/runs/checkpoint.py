@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -20,8 +20,6 @@ from cpc.runs.files import LAST_CHECKPOINT
 
 VERSION = 1
 KEY, RUN_KEY = "cpc", "cpc_run"  # Our entries among Lightning's own.
-PartT = TypeVar("PartT", bound=Part)
-ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
 
 class DamagedError(InputError):
@@ -124,7 +122,7 @@ class Checkpoint:
             policy = self._with_weights(models.Policy(**self.about["policy"]), "policy.")
         return models.Agent(self.backbone(trust=trust), policy).eval().requires_grad_(False)
 
-    def _with_weights(self, module: ModuleT, prefix: str) -> ModuleT:
+    def _with_weights[M: torch.nn.Module](self, module: M, prefix: str) -> M:
         weights = {
             name.removeprefix(prefix): weight
             for name, weight in self.content["state_dict"].items()
@@ -144,7 +142,7 @@ class Checkpoint:
             context = self._build(self.about["context"], models.Context, trust)  # type: ignore[type-abstract]
         return models.Backbone(encoder, context).eval().requires_grad_(False)
 
-    def _build(self, spec: dict[str, Any], base: type[PartT], trust: Sequence[str]) -> PartT:
+    def _build[P: Part](self, spec: dict[str, Any], base: type[P], trust: Sequence[str]) -> P:
         module, _, name = spec["class_path"].rpartition(".")
         trusted = [trust] if isinstance(trust, str) else trust
         if module != models.__name__ and not any(f"{module}.".startswith(f"{t}.") for t in trusted):
@@ -160,5 +158,5 @@ class Checkpoint:
             ) from error
         if not (isinstance(found, type) and issubclass(found, base)):
             raise InputError(f"{self.path} names {module}.{name}, which is no {base.__name__}.")
-        part: PartT = found(**spec["init_args"])
+        part: P = found(**spec["init_args"])
         return part

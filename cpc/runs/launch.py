@@ -12,8 +12,8 @@ import torch.distributed as dist
 from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
-from cpc import ranks
 from cpc.errors import InputError, PeerError
+from cpc.processes import end_with_parent
 
 PARENT = "CPC_PARENT_PID"  # Set for the processes that Lightning's launcher starts.
 
@@ -30,7 +30,7 @@ def launched(trainer: pl.Trainer) -> Iterator[None]:
     strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)  # Spares a copy each step.
     is_child = PARENT in os.environ
     if is_child:
-        ranks.end_with_parent(int(os.environ[PARENT]))
+        end_with_parent(int(os.environ[PARENT]))
     elif not strategy.cluster_environment.creates_processes_externally:
         os.environ[PARENT] = str(os.getpid())
     try:

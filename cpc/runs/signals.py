@@ -8,7 +8,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from cpc.ranks import STOP_SIGNALS
+from cpc.processes import STOP_SIGNALS
 
 GRACE_SECONDS = 60.0
 

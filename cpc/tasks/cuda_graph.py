@@ -51,7 +51,7 @@ class GraphedLoss:
         with torch.no_grad():
             for slot, each in zip(self._slots, inputs, strict=False):
                 slot.copy_(each)
-            torch._foreach_copy_(self._slots[len(inputs) :], list(self._weights))
+            torch.foreach.copy_(self._slots[len(inputs) :], list(self._weights))
         self._graph.replay()
         loss, *others = (each.clone() for each in self._outputs)
         return _KnownGradients.apply(loss, self.gradients, *self._weights), *others
@@ -65,4 +65,4 @@ class _KnownGradients(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *torch._foreach_mul(ctx.gradients, upstream)
+        return None, None, *torch.foreach.mul(ctx.gradients, upstream)

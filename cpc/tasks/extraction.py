@@ -1,7 +1,7 @@
 """Frozen features of many inputs, in bounded memory. Probes and `cpc embed` share this."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,10 +14,9 @@ from cpc.models import AudioEncoder, Backbone, Context, SentenceEncoder
 ROWS, RUN_FRAMES = 32, 400  # Recordings side by side keep a recurrent network busy.
 CPU_PIXELS, GPU_PIXELS = 2**16, 2**22  # Of the images that are encoded together.
 LETTERS = 2**15  # Of the sentences that are encoded together, padding included.
-Key = TypeVar("Key")
 
 
-class Piece(NamedTuple, Generic[Key]):
+class Piece[Key](NamedTuple):
     recording: Key
     first: int  # The number of its first frame.
     features: Tensor  # [frames, dim] on the CPU. A last piece may have no frames.
@@ -47,7 +46,7 @@ def latents_of_sentences(encoder: SentenceEncoder, sentences: Sequence[str]) -> 
 
 
 @torch.no_grad()
-def features_of_recordings(
+def features_of_recordings[Key](
     encoder: AudioEncoder,
     context: Context | None,
     lengths: Mapping[Key, int],
@@ -80,7 +79,7 @@ def features_of_recordings(
             first += RUN_FRAMES
 
 
-def _batches(lengths: Mapping[Key, int]) -> Iterator[list[Key]]:
+def _batches[Key](lengths: Mapping[Key, int]) -> Iterator[list[Key]]:
     """Longest first, and none beside one that is twice as long."""
     batch: list[Key] = []
     for key in sorted(lengths, key=lengths.__getitem__, reverse=True):

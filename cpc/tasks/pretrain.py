@@ -186,7 +186,7 @@ class Pretrain(pl.LightningModule):
         self._noise_generator = torch.Generator(self.device)
         if isinstance(parallel := self.trainer.strategy.model, DistributedDataParallel):
             # A buffer that no checkpoint holds is a constant, not worth sending at each step.
-            parallel.broadcast_buffers &= len(self.state_dict()) > len(list(self.parameters()))
+            parallel.forward_sync_buffers &= len(self.state_dict()) > len(list(self.parameters()))
             # DDP regroups gradients after its first backward pass, which reorders their sums.
             # With an empty pass first, the step after a resume has the bits of any other.
             self.trainer.strategy.training_step(None).backward()  # type: ignore[union-attr]

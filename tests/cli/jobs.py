@@ -1,7 +1,9 @@
 """Real processes on loopback, and faults to inject into them."""
 
 import json
+import multiprocessing
 import os
+import runpy
 import signal
 import socket
 import subprocess
@@ -11,28 +13,39 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytorch_lightning as pl
+from lightning_fabric.utilities.rank_zero import _get_rank, rank_zero_only
 
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+# Importing torch and Lightning takes most of a short job's time, so one server does it for all.
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["cpc.cli.fit", "torch._dynamo", "wandb", "pytest"])
 
 
 class Job:
-    def __init__(self, log, arguments, *, launcher=("-m", "cpc"), cwd=None, **variables):
+    """`python -m cpc ARGUMENTS` in a process group of its own, with `variables` set.
+
+    `launcher` is another module to run, and `before` is Python to run first.
+    """
+
+    def __init__(self, log, arguments, *, launcher="cpc", before="", **variables):
         variables["PYTHONPATH"] = Path(__file__).parents[2]
         environment = os.environ | LOOPBACK | {name: str(each) for name, each in variables.items()}
-        command = [sys.executable, *map(str, [*launcher, *arguments])]
-        with log.open("w") as file:
-            self.process = subprocess.Popen(
-                command, env=environment, cwd=cwd, stdout=file, stderr=file, start_new_session=True
-            )
-        self.log = log
+        log.touch()
+        details = log, launcher, [str(each) for each in arguments], before, environment, Path.cwd()
+        self.log, self.process = log, SERVER.Process(target=_become_job, args=details)
+        self.process.start()
 
     @property
     def output(self):
         return self.log.read_text()
 
-    def ends_with(self, status):
-        assert self.process.wait(timeout=150) == status, self.output
+    def ends_with(self, status, *, within=150):
+        self.process.join(within)
+        assert self.process.exitcode == status, self.output
         return self.output
+
+    def signal(self, number):
+        os.kill(self.process.pid, number)
 
     def signal_all(self, number):
         with suppress(ProcessLookupError):
@@ -42,6 +55,20 @@ class Job:
         listing = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True)
         rows = (line.split() for line in listing.stdout.splitlines())
         return sum(int(group) == self.process.pid and state[0] != "Z" for group, state in rows)
+
+
+def _become_job(log, launcher, arguments, before, environment, folder):
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    rank_zero_only.rank = _get_rank() or 0  # Lightning reads it from the environment on import.
+    sys.argv[1:] = arguments
+    exec(before, {})
+    runpy.run_module(launcher, run_name="__main__", alter_sys=True)
 
 
 def eventually(condition):

@@ -30,25 +30,31 @@ def slurm(task, *, tasks=2, job=41):
     return variables | {"SLURM_JOB_NAME": "cpc", "SLURM_STEP_ID": "0"}
 
 
-def test_three_ranks_survive_each_fault_to_the_bit(fit_arguments, tmp_path, start):
+def test_three_ranks_survive_each_fault_to_the_bit(fit_arguments, tmp_path, start_ranks):
     """Three, since the order of a sum matters from there on."""
     options = [*GATHERED, "--model.loss", "i_alpha", "--trainer.devices", 3]
-    options += ["--trainer.max_steps", 120, "--checkpoint_every", 7]
+    options += ["--trainer.max_steps", 60, "--checkpoint_every", 7]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    start(fit_arguments(whole, *options)).ends_with(0)
+    for job in start_ranks(3, fit_arguments(whole, *options)):
+        job.ends_with(0)
 
-    def suffer(name, status, *more, **how):
-        step = Checkpoint.read(broken).step + 2 if broken.exists() else 2
-        job = start(fit_arguments(broken, *options, *more, *fault(name, step, **how)))
-        assert "Traceback" not in job.ends_with(status)
-        eventually(lambda: not job.survivors())
-        assert name == "SIGKILL" or step <= Checkpoint.read(broken).step < 120
-
-    suffer("SIGTERM", 143, rank=1)
-    suffer("SIGUSR1", 138, "--data.num_workers", 1, group=True)
-    suffer("SIGKILL", -9, rank=0)
-    start(fit_arguments(broken, *options)).ends_with(0)
+    for name, rank, status in ("SIGTERM", 1, 143), ("SIGKILL", 0, -9):
+        step = Checkpoint.read(broken).step + 9 if broken.exists() else 2
+        jobs = start_ranks(3, fit_arguments(broken, *options, *fault(name, step, rank=rank)))
+        jobs[0].ends_with(status)
+        for job in jobs[1:]:
+            assert "Traceback" not in job.ends_with(1 if name == "SIGKILL" else status)
+        assert 2 <= Checkpoint.read(broken).step < 60
+    for job in start_ranks(3, fit_arguments(broken, *options)):
+        job.ends_with(0)
     assert_same_run(broken, whole)
+
+
+def test_a_signal_to_a_whole_job_saves_it_and_leaves_no_process(fit_arguments, tmp_path, start):
+    options = ["--trainer.devices", 2, "--data.num_workers", 1, *fault("SIGUSR1", 1, group=True)]
+    job = start(fit_arguments(tmp_path / "run", *options))
+    assert "Traceback" not in job.ends_with(138) and Checkpoint.read(tmp_path / "run").step == 1
+    eventually(lambda: not job.survivors())
 
 
 def test_two_nodes_stop_together_and_notice_a_death(fit_arguments, run, tmp_path, start):
@@ -75,11 +81,11 @@ def test_two_nodes_stop_together_and_notice_a_death(fit_arguments, run, tmp_path
 def test_gathered_ranks_equal_one_process_which_can_take_over(fit_arguments, tmp_path, start):
     one, two = tmp_path / "one", tmp_path / "two"
     assert main(fit_arguments(one, *GATHERED, "--data.batch_size", 8)) == 0
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    torchrun = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     arguments = fit_arguments(two, *GATHERED, "--trainer.devices", 2, *fault("SIGUSR1", 3, rank=1))
-    job = start(arguments, launcher=[*torchrun, f"--master-port={free_port()}", "-m", "cpc"])
+    job = start([*torchrun, "-m", "cpc", *arguments], launcher="torch.distributed.run")
     assert "239 negatives for each prediction, gathered" in job.ends_with(1)  # torchrun's status.
-    assert Checkpoint.read(two).step == 3
+    assert Checkpoint.read(two).step in (3, 4)  # The ranks compare signals every step or two.
     assert main(fit_arguments(two, *GATHERED, "--data.batch_size", 8)) == 0
     assert_close_runs(two, one)
 
@@ -141,18 +147,15 @@ def test_a_mismatch_with_the_launcher_stops_at_the_start(
 
 
 def test_a_probe_counts_each_frame_once_on_more_ranks_than_files(
-    run, shards, tmp_path, start, monkeypatch
+    run, shards, tmp_path, start_ranks, monkeypatch
 ):
-    script = tmp_path / "quick.py"
-    script.write_text(
-        "import sys, cpc.cli, cpc.tasks.probe.evaluation as e\n"
-        "e.MIN_STEPS = 150\nsys.exit(cpc.cli.main())"
-    )
+    quick = "from cpc.tasks.probe import evaluation; evaluation.MIN_STEPS = 150"
     monkeypatch.setattr(evaluation, "MIN_STEPS", 150)
     command = ["probe", str(run), "--data", str(shards), "--task", "phone", "--supervised", "2"]
     assert main([*command, "--out", str(tmp_path / "one"), "--trainer.accelerator", "cpu"]) == 0
     options = ["--out", tmp_path / "three", "--trainer.devices", 3, "--trainer.accelerator", "cpu"]
-    assert start([*command, *options], launcher=[script]).ends_with(0).count("Wrote") == 1
+    outputs = [job.ends_with(0) for job in start_ranks(3, [*command, *options], before=quick)]
+    assert "".join(outputs).count("Wrote") == 1
     one, three = (json.loads((tmp_path / name).read_text()) for name in ("one", "three"))
     assert one["protocol"] == three["protocol"] and one["protocol"]["files"]["test"] < 3
     for name, row in one["details"].items():

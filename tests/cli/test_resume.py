@@ -51,9 +51,9 @@ def test_ctrl_c_saves_too(fit_arguments, tmp_path):
 
 
 def test_a_stuck_process_still_exits_after_a_signal(fit_arguments, tmp_path, start):
-    script = "import sys, cpc.cli, cpc.runs.signals as s; s.GRACE_SECONDS = 0.5; cpc.cli.main()"
+    impatient = "from cpc.runs import signals; signals.GRACE_SECONDS = 0.5"
     arguments = fit_arguments(tmp_path / "run", *fault("SIGTERM", 2, sleep=1000))
-    assert "still busy" in start(arguments, launcher=["-c", script]).ends_with(143)
+    assert "still busy" in start(arguments, before=impatient).ends_with(143)
 
 
 def test_a_second_job_is_refused_until_the_first_is_killed(

@@ -43,13 +43,16 @@ def test_a_run_over_a_bad_connection_resumes_to_the_bits_of_a_local_one(
     assert "data is not the same" in refusal(*fit_arguments(remote, *SMALL_BUFFER, *fewer))
 
 
-def test_two_ranks_with_workers_resume_uneven_shards(fit_arguments, folder, tmp_path, start):
+def test_two_ranks_with_workers_resume_uneven_shards(fit_arguments, folder, tmp_path, start_ranks):
     options = [*SMALL_BUFFER, "--data.path", folder, "--model.negatives", "own_sequence"]
     two = [*options, "--trainer.devices", 2, "--data.num_workers", 2, "--checkpoint_every", 9]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    start(fit_arguments(whole, *two)).ends_with(0)
-    start(fit_arguments(broken, *two, *fault("SIGKILL", 14, group=True))).ends_with(-9)
-    start(fit_arguments(broken, *two)).ends_with(0)
+    killed, other = start_ranks(2, fit_arguments(broken, *two, *fault("SIGKILL", 14, group=True)))
+    killed.ends_with(-9)
+    other.ends_with(1)
+    for folder in whole, broken:
+        for job in start_ranks(2, fit_arguments(folder, *two)):
+            job.ends_with(0)
     assert_same_run(broken, whole)
     assert (
         main(fit_arguments(broken, *options, "--data.batch_size", 8, "--trainer.max_steps", 32))

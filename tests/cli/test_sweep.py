@@ -82,7 +82,7 @@ def test_a_diverged_run_fails_alone(sweep_arguments, tmp_path, in_this_process, 
 def test_a_signal_saves_every_running_job_and_starts_no_other(sweep_arguments, tmp_path, start):
     job = start(sweep_arguments("--jobs", 2, "--trainer.max_steps", 10**6))
     eventually(lambda: len(list(tmp_path.glob("s/*/metrics.csv"))) == 2)
-    job.process.send_signal(signal.SIGUSR1)
+    job.signal(signal.SIGUSR1)
     job.ends_with(138)
     runs = list((tmp_path / "s").iterdir())
     assert len(runs) == 2 and not job.survivors()

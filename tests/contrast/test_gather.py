@@ -60,6 +60,9 @@ def main():
 
 
 def test_gathered_gradients_are_those_of_one_large_batch(start, tmp_path):
-    launcher = ["-c", "from tests.contrast.test_gather import main; main()"]
-    for job in [start([], launcher=launcher, RANK=n, STORE=tmp_path / "store") for n in range(4)]:
+    for job in [start([], launcher=__name__, RANK=n, STORE=tmp_path / "store") for n in range(4)]:
         job.ends_with(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,8 @@
+import bz2
+import gzip
 import io
 import json
+import lzma
 import pickle
 from collections import Counter
 from itertools import islice, takewhile
@@ -8,6 +11,7 @@ from threading import Event
 import numpy as np
 import pytest
 import torch
+from compression import zstd
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -123,6 +127,27 @@ def test_a_cut_shard_never_passes_for_a_shorter_one(tmp_path, cut):
     content = path.read_bytes()
     path.write_bytes(content[:1024] + b"?" + content[1025:] if cut == "garbled" else content[:cut])
     with pytest.raises(InputError, match=r"a\.tar is cut short"):
+        sweep(stream(path))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compressor"), [("gz", gzip), ("bz2", bz2), ("xz", lzma), ("zst", zstd)]
+)
+def test_every_stream_of_a_parallel_compressor_is_read(tmp_path, suffix, compressor):
+    members = {f"{n}.flac": flac(np.full(1000, n / 32)) for n in range(1, 6)}
+    content = write_tar(tmp_path / "plain.tar", members).read_bytes()
+    streams = [compressor.compress(content[at : at + 1024]) for at in range(0, len(content), 1024)]
+    (path := tmp_path / f"a.tar.{suffix}").write_bytes(b"".join(streams))
+    assert sorted(numbers(sweep(stream(path)))) == [1, 2, 3, 4, 5]
+    path.write_bytes(b"".join(streams)[:-5])
+    with pytest.raises(InputError, match="is cut short"):
+        sweep(stream(path))
+
+
+def test_joined_tars_do_not_pass_for_the_first(tmp_path):
+    path = write_tar(tmp_path / "a.tar", {"a.flac": flac(tone(1000))})
+    path.write_bytes(2 * path.read_bytes())
+    with pytest.raises(InputError, match="joined"):
         sweep(stream(path))
 
 

@@ -80,27 +80,14 @@ def test_the_result_has_all_scores_and_baselines(image_run, image_shards, tmp_pa
         assert row["neighbour_accuracy"] > 0.4
 
 
-def test_two_ranks_score_as_one_does(image_run, image_shards, tmp_path, start):
-    (script := tmp_path / "quick.py").write_text(
-        "import sys, cpc.cli, cpc.tasks.probe.evaluation as evaluation\n"
-        "evaluation.MIN_STEPS = 60\n"
-        "sys.exit(cpc.cli.main(sys.argv[1:]))"
-    )
-    command = [
-        "probe",
-        image_run,
-        "--data",
-        image_shards,
-        "--task",
-        "label",
-        "--trainer.devices",
-        2,
-    ]
-    job = start(
-        [*command, "--trainer.accelerator=cpu", "--out", tmp_path / "two"], launcher=[script]
-    )
+def test_two_ranks_score_as_one_does(image_run, image_shards, tmp_path, start_ranks):
+    quick = "from cpc.tasks.probe import evaluation; evaluation.MIN_STEPS = 60"
+    command = ["probe", image_run, "--data", image_shards, "--task", "label"]
+    command += ["--trainer.devices=2", "--trainer.accelerator=cpu", "--out", tmp_path / "two"]
+    jobs = start_ranks(2, command, before=quick)
     one = probed(image_run, image_shards, tmp_path / "one")["details"]
-    job.ends_with(0)
+    for job in jobs:
+        job.ends_with(0)
     for name, row in json.loads((tmp_path / "two").read_text())["details"].items():
         assert row["test_images"] == 30
         assert row["neighbour_accuracy"] == one[name]["neighbour_accuracy"]

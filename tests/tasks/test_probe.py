@@ -115,7 +115,7 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale):
     bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
     probe = fit(bench, [Labelled(scale * features, labels)]).cpu()
     for logits, penalty in zip(probe(scale * features)[0], probe.penalties, strict=True):
-        solver = LogisticRegression(C=1 / (penalty * 6000), tol=1e-9, max_iter=5000)
+        solver = LogisticRegression(alpha=penalty * 6000, tol=1e-9, max_iter=5000)
         pipeline = make_pipeline(StandardScaler(), solver).fit(features.double(), labels)
         want = torch.from_numpy(pipeline.predict_proba(features.double()))
         assert (logits.softmax(dim=0).T - want).abs().mean() < 3e-3

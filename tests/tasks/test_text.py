@@ -59,7 +59,9 @@ def test_the_solver_agrees_with_scikit_learn(classes):
             cost = (2 if classes == 2 else 1) / (
                 penalty * int(mask.sum())
             )  # It has one row for two.
-            model = LogisticRegression(C=cost, tol=1e-9, max_iter=5000).fit(x[mask], labels[mask])
+            model = LogisticRegression(alpha=1 / cost, tol=1e-9, max_iter=5000).fit(
+                x[mask], labels[mask]
+            )
             assert np.abs(own.softmax(dim=0).T.numpy() - model.predict_proba(x)).mean() < 2e-3
 
 
@@ -71,14 +73,18 @@ def test_nested_folds_agree_with_scikit_learns_search():
 
     def solve(masks):
         for cost in costs:
-            yield [LogisticRegression(C=cost).fit(x[m], labels[m]).predict(x) for m in masks]
+            yield [
+                LogisticRegression(alpha=1 / cost).fit(x[m], labels[m]).predict(x) for m in masks
+            ]
 
     got = folds.cross_validate(scheme, labels, solve).answers
     for fold in 0, 7:
         test = scheme.folds == fold
         assert np.bincount(labels[test]).tolist() == [5, 5]
         search = GridSearchCV(
-            LogisticRegression(), {"C": costs}, cv=PredefinedSplit(scheme.folds[~test])
+            LogisticRegression(),
+            {"alpha": [1 / cost for cost in costs]},
+            cv=PredefinedSplit(scheme.folds[~test]),
         )
         assert np.array_equal(got[test], search.fit(x[~test], labels[~test]).predict(x[test]))
 

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
 from tqdm import tqdm
 
-from cpc import bounds, ranks
+from cpc import bounds
 from cpc.hardware import keep_freed_memory, usable_cores
+from cpc.processes import end_with_parent
 from cpc.report.drawing import GREY, colour, draw_level, panels
 from cpc.report.mi.finding import Cell, Finding
 from cpc.runs.files import replacing
@@ -54,7 +55,7 @@ def climb_all(climbs: Sequence[Climb], out: Path) -> Traces:
 def _start_worker(parent: int) -> None:
     torch.set_num_threads(1)
     keep_freed_memory()
-    ranks.end_with_parent(parent)
+    end_with_parent(parent)
 
 
 def findings(traces: Traces) -> Iterator[Finding]:

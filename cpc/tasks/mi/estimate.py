@@ -148,7 +148,7 @@ def _train(
         optimizer.zero_grad()
         bounds.infonce(critic(contexts[batch], candidates[batch])).neg().backward()
         optimizer.step()
-        torch._foreach_lerp_(averages, weights, min(1.0, 10 / step))
+        torch.foreach.lerp_(averages, weights, min(1.0, 10 / step))
         if step % interval == 0:
             nats = np.mean([bounds.infonce(average(*each)).item() for each in checks])
             if nats > best_nats:

@@ -55,7 +55,7 @@ class _Scaling:
 
     def _by_column(self, table: Table) -> Table:
         if not self._knots:
-            return np.divide(table, self._unit)  # type: ignore[no-any-return]
+            return np.divide(table, self._unit)
         pairs = zip(table.T, self._knots, strict=True)
         return np.stack([np.interp(column, *knots) for column, knots in pairs], axis=1)
 

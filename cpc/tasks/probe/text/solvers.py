@@ -17,7 +17,7 @@ from cpc.tasks.probe.classifier import mean_and_scale
 from cpc.tasks.probe.text.folds import Masks
 
 PENALTIES = 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4
-TFIDF_COSTS = 1, 10, 100, 1000  # scikit-learn's C
+TFIDF_PENALTIES = 1.0, 0.1, 0.01, 0.001  # scikit-learn's alpha
 WORD = r"\w+|[^\w\s]"
 MOST_ITERATIONS, TOLERANCE = 100, 1e-6  # The latter is about twice the loss that is left to gain.
 CURVATURE = 0.15  # A usual p (1 - p), for the preconditioner.
@@ -92,9 +92,12 @@ def tfidf_answers(sentences: Sequence[str], labels: Integers, masks: Masks) -> I
         own = counts[:, counts[is_train].getnnz(axis=0) > 0]
         weighting = TfidfTransformer(sublinear_tf=True).fit(own[is_train])
         train, others = weighting.transform(own[is_train]), weighting.transform(own[~is_train])
-        found = np.zeros((len(TFIDF_COSTS), len(labels)), np.int64)
-        for row, cost in zip(found, TFIDF_COSTS, strict=True):
-            model = OneVsRestClassifier(LogisticRegression(C=cost, solver="liblinear", tol=1e-3))
+        found = np.zeros((len(TFIDF_PENALTIES), len(labels)), np.int64)
+        for row, penalty in zip(found, TFIDF_PENALTIES, strict=True):
+            # A looser tolerance changes up to an eighth of the predictions.
+            model = OneVsRestClassifier(
+                LogisticRegression(alpha=penalty, solver="newton-cg", tol=1e-6)
+            )
             row[~is_train] = model.fit(train, labels[is_train]).predict(others)
         return found
 
