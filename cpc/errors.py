@@ -1,8 +1,14 @@
 """Failures that a user can mend. The command line prints each as one line, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class InputError(ValueError):
     """A file or setting is unusable. The message names it and says what to do."""
+
+    on_every_rank = False
 
 
 class DivergedError(RuntimeError):
@@ -29,3 +35,14 @@ def require_positive(**settings: float | None) -> None:
     for name, value in settings.items():
         if value is not None and not value > 0:
             raise InputError(f"{name}={value} is not positive; raise it above 0.")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name `path` in any OSError that names no file, as that of a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise

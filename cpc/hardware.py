@@ -1,30 +1,65 @@
 """Choices that follow from the machine."""
 
 import ctypes
+import math
 import os
 import platform
 import shutil
+import sys
 import sysconfig
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from cpc import cgroups
 
 if TYPE_CHECKING:
     import torch
 
 
+def allowed_cores() -> list[int]:
+    """The numbers of the cores on which this process may run."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process can keep busy, given its affinity and its job's quota."""
+    return max(1, math.floor(min(len(allowed_cores()), cgroups.core_limit())))
 
 
 def total_memory(device: "torch.device") -> int:
-    """In bytes. Not what is free, so that every start on a machine makes the same choice."""
+    """The bytes that this job may use. What is free now would vary from one start to the next."""
     import psutil
     import torch
 
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    return int(psutil.virtual_memory().total)
+    limits = [psutil.virtual_memory().total, cgroups.memory_limit()]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        address_space, _ = process.rlimit(psutil.RLIMIT_AS)
+        if address_space != psutil.RLIM_INFINITY:  # The libraries have mapped gigabytes of it.
+            limits.append(max(1, address_space - process.memory_info().vms))
+    return int(min(limits))
+
+
+@cache
+def default_device_type() -> str:
+    """Choose cuda or cpu. Apple's GPUs lack float64, so they are never the default."""
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.cuda.device_count():  # The driver counts its GPUs even if torch cannot use them.
+        print(
+            f"Running on the CPU, because this machine's NVIDIA driver cannot run CUDA "
+            f"{torch.version.cuda}; update the driver, or install a torch built for its CUDA.",
+            file=sys.stderr,
+        )
+    return "cpu"
 
 
 def has_fast_bf16(device_type: str) -> bool:

@@ -23,6 +23,18 @@ loss=${losses[SLURM_ARRAY_TASK_ID % ${#losses[@]}]}
 seed=$((SLURM_ARRAY_TASK_ID / ${#losses[@]}))
 run=$out/$loss-seed$seed
 
+# Tasks start hours apart, and all must read the same recipe files.
+recipes=$(for argument; do
+    if [[ $argument =~ \.ya?ml$ ]]; then cat -- "${argument#--config=}"; fi
+done | cksum)
+mkdir -p "$out"
+note=$out/.sweep-$SLURM_ARRAY_JOB_ID
+[ -s "$note" ] || echo "$recipes" >>"$note"
+if [ "$(head -n 1 "$note")" != "$recipes" ]; then
+    echo "A recipe file has changed since this sweep began; restore it, and submit again." >&2
+    exit 1
+fi
+
 step() {
     srun --cpus-per-task="$SLURM_CPUS_PER_TASK" cpc "$@"
     status=$?

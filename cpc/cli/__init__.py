@@ -1,16 +1,19 @@
 """The `cpc` command. Each subcommand is a module, imported only when it runs."""
 
+import errno
 import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from cpc import __version__
+from cpc.cli.memory import explaining_lack_of_memory
 from cpc.cli.parser import Parser
 from cpc.errors import DivergedError, InputError, PeerError, Stopped
 
 COMMANDS = {
     "demo": "the whole job in miniature, with no data and no account",
+    "check": "test that this machine, or this cluster job, trains correctly",
     "prepare": "turn raw files into shards",
     "fit": "pretrain or train an agent, or resume that",
     "probe": "measure what a checkpoint's features know",
@@ -34,16 +37,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     try:
         command = parser.parse_args(argv[:1] or ["--help"]).command
-        import_module(f"cpc.cli.{command}").main(argv[1:])
+        with explaining_lack_of_memory(command):
+            import_module(f"cpc.cli.{command}").main(argv[1:])
     except (InputError, DivergedError, PeerError) as error:
         return _fail(str(error))
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return _fail(_describe(error))
     except Stopped as stop:
         return stop.status
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _describe(error: OSError) -> str:
+    problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{problem}; free some space there, and run the same command again."
+    return f"{problem}."
 
 
 def _fail(message: str) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cpc.cli.parser import Parser
 from cpc.errors import InputError
-from cpc.runs.files import replacing
+from cpc.files import exists, replacing
 
 PAGE, TABLES = "index.html", ("table.md", "table.csv", "table.tex")
 SIGNATURE = b'<meta name="generator" content="cpc compare">'
@@ -24,7 +24,7 @@ def main(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     page = options.out / PAGE
     if not (page.is_file() and SIGNATURE in page.read_bytes()):
-        for path in filter(Path.exists, (options.out / name for name in (PAGE, *TABLES))):
+        for path in filter(exists, (options.out / name for name in (PAGE, *TABLES))):
             raise InputError(f"{path} is not from `cpc compare`; choose another --out.")
 
     from cpc.data.shards import Shards

@@ -11,6 +11,7 @@ def main(argv: list[str]) -> None:
     options = parser.parse_args(argv)
 
     import wandb
+    from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 
     from cpc.report.dashboard import comparison
 
@@ -22,5 +23,5 @@ def main(argv: list[str]) -> None:
     try:
         entity = options.entity or wandb.Api().default_entity
         print(comparison(str(entity), options.project).save().url)
-    except wandb.Error as error:
+    except (wandb.Error, WandbApiFailedError) as error:
         raise InputError(f"W&B did not save the dashboard of {options.project}: {error}") from error

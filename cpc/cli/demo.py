@@ -5,7 +5,8 @@ from importlib import import_module
 from pathlib import Path
 
 from cpc.cli.parser import Parser
-from cpc.errors import InputError
+from cpc.errors import InputError, writing_to
+from cpc.files import exists
 
 STEPS = 900
 NOTICE = "SYNTHETIC.txt"
@@ -25,7 +26,7 @@ def main(argv: list[str]) -> None:
     parser = Parser(prog="cpc demo", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("cpc-demo"), help="default: %(default)s")
     out: Path = parser.parse_args(argv).out
-    if out.exists() and any(out.iterdir()) and not (out / NOTICE).exists():
+    if exists(out) and any(out.iterdir()) and not exists(out / NOTICE):
         raise InputError(f"{out} holds other files; choose a new folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
     (out / NOTICE).write_text("Written by `cpc demo`. The audio here is synthetic.\n")
@@ -34,9 +35,11 @@ def main(argv: list[str]) -> None:
     from cpc.data.manifest import MANIFEST
     from cpc.data.synthetic import write_corpus
 
-    if not (shards / MANIFEST).exists():
+    if not exists(shards / MANIFEST):
         print(f"Writing synthetic speech, with known phones and speakers, to {audio}", flush=True)
-        _run("prepare", "audio", audio, shards, "--alignments", write_corpus(audio))
+        with writing_to(audio):
+            alignments = write_corpus(audio)
+        _run("prepare", "audio", audio, shards, "--alignments", alignments)
     short = ["--trainer.max_steps", STEPS, "--model.evaluate_every", STEPS // 3]
     # At the recipe's own rate and negatives, NWJ trails by 28 points on phones in so few steps.
     gentle = ["--model.learning_rate", 0.0007, "--model.negatives", "batch", "--model.pool_size", 2]

@@ -21,16 +21,18 @@ def main(argv: list[str]) -> None:
 
     import torch
 
-    from cpc.hardware import keep_freed_memory
+    from cpc.hardware import default_device_type, keep_freed_memory
     from cpc.runs.checkpoint import Checkpoint
     from cpc.tasks.embed import embed
+    from cpc.threads import fit_threads_to_cores
 
-    name = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    name = options.device or default_device_type()
     try:
         device = torch.empty(1, device=name).device
     except Exception as error:  # Its kind depends on how torch was built.
         raise InputError(f"--device {name} is not to be had here; use cpu.") from error
     keep_freed_memory()
+    fit_threads_to_cores()
     torch.backends.cudnn.allow_tf32 = False  # It would keep three digits, and vary with the batch.
     embed(
         Checkpoint.read(options.run),

@@ -6,10 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from cpc.cli import bundled
-from cpc.cli.configs import require_sound_yaml
+from cpc.cli.yaml_files import read_yaml
 from cpc.errors import InputError
 
 AXES, LOSSES = ("losses", "seeds", "vary"), ("infonce", "i_alpha", "nwj")
@@ -21,10 +19,10 @@ def read_grid(name: str) -> tuple[dict[str, list[Any]], list[str]]:
     path = bundled.sweeps().get(name, Path(name))
     if not path.is_file():
         raise InputError(f"--grid {name} is no file; try {', '.join(bundled.sweeps())}.")
-    require_sound_yaml(path)
+    content = read_yaml(path)
     axes, constants = {}, []
     try:
-        for key, entry in yaml.safe_load(path.read_bytes())["parameters"].items():
+        for key, entry in content["parameters"].items():
             if key in AXES:
                 values = entry["values"] if "values" in entry else [entry["value"]]
                 axes[key] = [int(each) if key == "seeds" else str(each) for each in values]

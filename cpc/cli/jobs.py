@@ -40,13 +40,21 @@ class Jobs:
             signal.signal(number, handler)
 
     def run(
-        self, commands: list[list[str]], *, may_fail: Callable[[int], bool] = lambda _: False
+        self,
+        commands: list[list[str]],
+        *,
+        shown: list[list[str]] | None = None,
+        may_fail: Callable[[int], bool] = lambda _: False,
     ) -> None:
-        """A failure ends all, unless `may_fail` holds for the number of the command."""
+        """Run `commands`, printing each one or its equivalent in `shown`.
+
+        A failure ends all, unless `may_fail` holds for the number of the command.
+        """
 
         def run_one(number: int) -> None:
             if not self._signal and not self._has_failed:
-                status = self._run(commands[number], f"[{number + 1}/{len(commands)}]")
+                count = f"[{number + 1}/{len(commands)}]"
+                status = self._run(commands[number], count, (shown or commands)[number])
                 if status and not self._signal and not may_fail(number):
                     self._has_failed = True
                     raise InputError(
@@ -59,11 +67,9 @@ class Jobs:
         if self._signal:
             raise Stopped(self._signal)
 
-    def _run(self, command: list[str], count: str) -> int:
-        title, is_alone = (
-            f"\n{count} cpc {shlex.join(map(without_secrets, command))}",
-            self._at_once == 1,
-        )
+    def _run(self, command: list[str], count: str, shown: list[str]) -> int:
+        title = f"\n{count} cpc {shlex.join(map(without_secrets, shown))}"
+        is_alone = self._at_once == 1
         print(title if is_alone else f"{count} started", flush=True)
         environment = self._environments.get()
         with subprocess.Popen(

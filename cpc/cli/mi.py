@@ -3,14 +3,14 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cpc.cli.parser import Parser
 from cpc.errors import InputError, require_positive
-from cpc.runs.files import replacing
+from cpc.files import LOCK, exists, locked, replacing
 
 if TYPE_CHECKING:
     from cpc.report.mi.finding import Finding
@@ -35,6 +35,10 @@ def main(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     if not 0 <= options.seed < 2**32:
         raise InputError(f"--seed {options.seed} must be from 0 to 2**32 - 1; change it.")
+
+    from cpc.threads import fit_threads_to_cores
+
+    fit_threads_to_cores()
     options.run(options)
 
 
@@ -48,7 +52,7 @@ def _estimate_arguments(parser: ArgumentParser) -> None:
 
 def _estimate(options: Namespace) -> None:
     """A lower bound on the mutual information between two paired arrays."""
-    if options.out and options.out.exists() and not _is_estimate(options.out):
+    if options.out and exists(options.out) and not _is_estimate(options.out):
         raise InputError(f"--out {options.out} exists and is no estimate; name a new file.")
 
     from cpc.tasks.mi.arrays import read_array
@@ -145,19 +149,19 @@ def _publish(findings: Callable[[], Iterator["Finding"]], options: Namespace) ->
     from cpc.report.drawing import styled
 
     out = options.out
-    if out.exists() and any(out.iterdir()) and not (out / NOTICE).exists():
+    if exists(out) and set(out.iterdir()) - {out / LOCK} and not exists(out / NOTICE):
         raise InputError(f"{out} holds other files; choose a new --out.")
-    with replacing(out / NOTICE) as file:
-        file.write(b"Written by `cpc mi`. A later command replaces the results of the same name.\n")
     keep_freed_memory()
-    session = nullcontext(None)
-    if options.wandb:
-        from cpc.runs.wandb_log import fresh_run
+    with locked(out), styled(), ExitStack() as stack:
+        with replacing(out / NOTICE) as file:
+            file.write(b"Written by `cpc mi`. A later command replaces results of the same name.\n")
+        session = None
+        if options.wandb:
+            from cpc.runs.wandb_session import opened
 
-        config = {name: str(each) for name, each in vars(options).items() if name != "run"}
-        session = fresh_run(out, options.wandb, config)  # type: ignore[assignment]
-    with session as mirror, styled():
+            config = {name: str(each) for name, each in vars(options).items() if name != "run"}
+            session = stack.enter_context(opened(out, options.wandb, config=config))
         for finding in findings():
-            finding.write(out, mirror)
+            finding.write(out, session)
             print(finding.markdown() if len(finding.rows) < 30 else finding.caption, flush=True)
             print(f"Wrote {out / finding.name}.*\n")

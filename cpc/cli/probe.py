@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cpc.cli.parser import Parser
 from cpc.errors import InputError
+from cpc.files import exists
 from cpc.runs.results import TASKS, read_result
 
 if TYPE_CHECKING:
@@ -22,8 +23,10 @@ def main(argv: list[str]) -> None:
     from cpc.runs.launch import launched
     from cpc.tasks.probe import Machine, Protocol
     from cpc.tasks.probe.reporting import probe_run
+    from cpc.threads import fit_threads_to_cores
 
     keep_freed_memory()
+    fit_threads_to_cores()
     protocol = Protocol(
         task=options.task,
         features=options.features,
@@ -117,6 +120,6 @@ def _parse(argv: list[str]) -> Namespace:
         raise InputError(
             "--out holds one result; leave it out, and each goes to its run's probes/."
         )
-    if options.out and options.out.exists() and not read_result(options.out):
+    if options.out and exists(options.out) and not read_result(options.out):
         raise InputError(f"--out {options.out} exists and is no probe result; name a new file.")
     return options

@@ -6,6 +6,7 @@ Options that are not listed here go to each `cpc fit`. Run it again to finish wh
 import os
 from argparse import Namespace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from cpc.cli import bundled, compare
@@ -29,6 +30,7 @@ def main(argv: list[str]) -> None:
     grid = cells(options.losses, options.alphas, options.vary, options.seeds)
     runs = [options.out / name for name in grid]
 
+    from cpc.cli.frozen import freeze, require_same_recipes
     from cpc.cli.jobs import Jobs
     from cpc.runs.directory import read_record
 
@@ -36,13 +38,19 @@ def main(argv: list[str]) -> None:
         record = read_record(run)
         return bool(record and record["failure"])
 
-    with Jobs(options.jobs) as jobs:
-        fits = [["fit", *fit_options, *grid[run.name], f"--run_dir={run}"] for run in runs]
-        jobs.run(fits, may_fail=lambda number: diverged(runs[number]))
+    if sweep_id := os.environ.get("WANDB_SWEEP_ID"):
+        require_same_recipes(fit_options, options.out, sweep_id)
+    asked = [[*fit_options, *grid[run.name], f"--run_dir={run}"] for run in runs]
+    with TemporaryDirectory(prefix="cpc-sweep-") as folder, Jobs(options.jobs) as jobs:
+        jobs.run(
+            [["fit", *frozen] for frozen in freeze(asked, Path(folder))],
+            shown=[["fit", *arguments] for arguments in asked],
+            may_fail=lambda number: diverged(runs[number]),
+        )
         failed = [run for run in runs if diverged(run)]
         if finished := [run for run in runs if run not in failed]:
             jobs.run(_probes(finished, read_record(finished[0]) or {}, options))
-    if "WANDB_SWEEP_ID" not in os.environ:  # An agent runs one cell, and W&B compares them.
+    if not sweep_id:  # An agent runs one cell, and W&B compares them.
         trust = [f"--trust={module}" for module in options.trust]
         compare.main([*map(str, runs), f"--out={options.out / 'report'}", *trust])
     if failed:

@@ -143,14 +143,24 @@ class _TiledScores(torch.autograd.Function):
         gradient = _prepared(_gradient, compiled)
         d_queries = queries.new_empty(queries.shape)
         d_keys = torch.zeros_like(keys, dtype=log_negatives.dtype)
-        d_positive = d_positive.to(queries.dtype)[..., None]
+        rounded_positive = d_positive.to(queries.dtype)[..., None]
+        # Scores that are not capped can all be large, if the keys share a large part. That part
+        # cancels in the true gradient, but not if a row's weights lose their sum to rounding.
+        restores_sums = cap is None and queries.dtype != log_negatives.dtype
+        lost = d_positive + d_log_negatives
         for tile in _tiles(queries, keys, candidates, compiled):
             rows, columns = queries[tile.rows], keys[tile.keys]
             upstream = d_log_negatives[tile.rows]
             d_raw = gradient(
                 _product(rows, columns.mT), tile.excluded, cap, log_negatives[tile.rows], upstream
             )
-            d_raw.scatter_(-1, tile.positives, d_positive[tile.rows])
+            d_raw.scatter_(-1, tile.positives, rounded_positive[tile.rows])
+            if restores_sums:
+                lost[tile.rows] -= d_raw.sum(dim=-1)  # It adds in float32, and then rounds.
             d_queries[tile.rows] = _product(d_raw, columns)
             d_keys[tile.keys].add_(_product(d_raw.mT, rows).sum_to_size(columns.shape))
+        if restores_sums:
+            count, lost = queries.shape[2], lost.to(queries.dtype)[..., None]
+            d_queries.addcmul_(lost, keys[:, :, :count])
+            d_keys[:, :, :count] += (lost * queries).sum_to_size(len(keys), *queries.shape[1:])
         return d_queries, d_keys, None, None, None

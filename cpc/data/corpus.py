@@ -16,7 +16,7 @@ from cpc.data.manifest import NO_LABEL, SPLITS
 from cpc.data.shards import Shards
 from cpc.data.tables import class_names
 from cpc.data.writer import Member, Sample, ShardWriter, fingerprint
-from cpc.errors import InputError
+from cpc.errors import InputError, writing_to
 
 MEMORY_BYTES = 2**22  # A longer recording waits its turn on disk.
 
@@ -36,7 +36,7 @@ def prepare(options: Namespace, speaker_of: Callable[[str], str]) -> None:
     found, strays = _find_audio(options)
     recordings, classes = _describe(options, {name: speaker_of(name) for name in found})
     left_out = dict.fromkeys(sorted({*found} - {e.name for e in recordings}), "is in no list")
-    with writer:
+    with writer, writing_to(options.out):
         writer.write(_without_leaks(options, recordings, left_out))
         if all(each.name in left_out for each in recordings if each.split == "train"):
             name = recordings[0].name
@@ -141,11 +141,18 @@ def _samples(
             yield sample
 
 
+class _Decoded(SpooledTemporaryFile[bytes]):
+    """A decoded recording. It closes itself, since some are decoded ahead and never written."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
 def _decode(options: Namespace, recording: Recording) -> Sample:
     name, split, speaker, label, alignment = recording
     if (path := options.source / name).is_file() and path.stat().st_size > MEMORY_BYTES:
         audio.require_storable(audio_files.declared_samples(path))
-    sound = SpooledTemporaryFile(MEMORY_BYTES, dir=options.out)  # noqa: SIM115
+    sound = _Decoded(MEMORY_BYTES, dir=options.out)
     samples = audio.write(audio_files.read_file(path), sound)
     members: dict[str, Member] = {audio.AUDIO: sound}
     if alignment is not None and samples >= phones.LABEL_WINDOW:

@@ -54,6 +54,7 @@ class Environments(pl.LightningDataModule):
         env_args: Passed to `gymnasium.make`.
         previous_action: Show the agent its last action beside each observation.
         asynchronous: Give each copy its own process, which pays only for a slow environment.
+        seed: Fixes the environments' randomness.
     """
 
     def __init__(
@@ -63,11 +64,12 @@ class Environments(pl.LightningDataModule):
         env_args: dict[str, Any] | None = None,
         previous_action: bool = True,
         asynchronous: bool = False,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size)
         self.env, self.batch_size, self._shows_action = env, batch_size, previous_action
-        self.seed, self._asynchronous = torch.initial_seed(), asynchronous
+        self.seed, self._asynchronous = seed, asynchronous
         self._arguments: dict[str, Any] = {"disable_env_checker": True} | (env_args or {})
         self._copies: VectorEnv[Any, Any, Any] | None = None
         sample = self._make(1, asynchronous=False)

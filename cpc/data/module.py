@@ -37,6 +37,7 @@ class ShardDataModule(pl.LightningDataModule):
         buffer_megabytes: For streamed shards, how much decoded data a process shuffles together.
         skip_bad: For streamed shards, name an undecodable file and go on without it.
         held_out: Training files to set aside for the held-out figures. The default is about 5%.
+        seed: Fixes the order of the data, and its augmentation.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class ShardDataModule(pl.LightningDataModule):
         buffer_megabytes: float = 512,
         skip_bad: bool = False,
         held_out: int | None = None,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size, buffer_megabytes=buffer_megabytes)
@@ -61,7 +63,7 @@ class ShardDataModule(pl.LightningDataModule):
             raise InputError(f"{decoder.modality} cannot be streamed; run `cpc prepare` first.")
         self.decoder, self.batch_size, self.num_workers = decoder, batch_size, num_workers
         self.buffer_megabytes, self.skip_bad = buffer_megabytes, skip_bad
-        self.seed = torch.initial_seed()  # As set by seed_everything.
+        self.seed = seed
         self.speaker_run = 1  # The task raises this for same-speaker negatives.
         self._wanted, self._is_set_up = held_out, False
         self.held_out: yardstick_data.HeldOut | None = None

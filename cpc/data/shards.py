@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zlib
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,13 @@ class Shards:
             raise self._damaged(self.folder / INDEX, "does not match the manifest")
         self.index: NDArray[Any] = np.load(io.BytesIO(index), allow_pickle=False)
         self._paths = [self.folder / str(shard["name"]) for shard in self.manifest.shards]
+        self._stamps = {}
         counts = np.bincount(self.index["shard"], minlength=len(self._paths))
         for path, shard, count in zip(self._paths, self.manifest.shards, counts, strict=True):
             if not path.is_file():
                 raise self._damaged(path, "is missing")
-            if (size := path.stat().st_size) != shard["bytes"]:
+            self._stamps[path] = _stamp(status := path.stat())
+            if (size := status.st_size) != shard["bytes"]:
                 raise self._damaged(path, f"has {size} bytes, not {shard['bytes']}")
             if count != shard["samples"]:
                 raise self._damaged(path, f"has {count} samples, not {shard['samples']}")
@@ -77,6 +80,11 @@ class Shards:
         with path.open("rb") as file:
             file.seek(int(row[f"{extension}_offset"]) + start)
             content: bytes = file.read(size)
+            if _stamp(os.fstat(file.fileno())) != self._stamps[path]:
+                raise InputError(
+                    f"{path} changed while this job was reading it; restore it and run the same "
+                    "command again, and give new shards a new folder."
+                )
         if len(content) < size:
             raise self._damaged(path, "ends early")
         return content
@@ -84,3 +92,8 @@ class Shards:
     @staticmethod
     def _damaged(path: Path, problem: str) -> InputError:
         return InputError(f"{path} {problem}; copy it again, or run `cpc prepare` again.")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    """What changes when a file is replaced or rewritten. A network disk may renumber inodes."""
+    return status.st_size, status.st_mtime_ns

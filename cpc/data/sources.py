@@ -18,6 +18,7 @@ from cpc.data.manifest import MANIFEST
 from cpc.data.text_files import read_lines
 from cpc.data.urls import is_url, without_secrets
 from cpc.errors import InputError
+from cpc.files import exists
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 MAX_SHARDS, HEAD_BYTES = 1_000_000, 2**16
@@ -84,7 +85,7 @@ def _head_crc32(file: BufferedReader) -> int:
 
 
 def _in_folder(folder: Path) -> list[str]:
-    if (folder / MANIFEST).exists():
+    if exists(folder / MANIFEST):
         return []
     names = sorted(each.name for each in folder.iterdir() if not each.name.startswith("."))
     names = [name for name in names if name.endswith(TAR_SUFFIXES)]

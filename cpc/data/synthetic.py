@@ -1,5 +1,6 @@
 """A small speech-like corpus with known phones and speakers, from a source and filter model."""
 
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +44,9 @@ def write_corpus(
         for number in range(utterances):
             waveform, labels = _utter(language, voice, int(seconds * SAMPLE_RATE), rng)
             name = f"speaker{speaker}/{number:03d}"
-            soundfile.write(folder / f"{name}.wav", waveform, SAMPLE_RATE)
+            content = io.BytesIO()  # soundfile would hide a full disk's error.
+            soundfile.write(content, waveform, SAMPLE_RATE, format="WAV")
+            (folder / f"{name}.wav").write_bytes(content.getvalue())
             lines.append(" ".join([name, *map(str, labels)]) + "\n")
     alignments = folder / "phones.txt"
     alignments.write_text("".join(lines))

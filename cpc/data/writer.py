@@ -8,7 +8,7 @@ import tarfile
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
@@ -16,7 +16,8 @@ from typing import IO, BinaryIO, NamedTuple
 import numpy as np
 
 from cpc.data.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, TOKENISER, Manifest
-from cpc.errors import InputError
+from cpc.errors import InputError, writing_to
+from cpc.files import LOCK, exists, locked
 
 SHARD_BYTES, PIECE_BYTES = 2**29, 2**20
 PARTIAL = ".partial"
@@ -56,20 +57,23 @@ class ShardWriter:
     """A context manager: call `write`, then `finish`. Until then every file ends in .partial."""
 
     def __init__(self, folder: Path, extensions: Sequence[str]) -> None:
-        if folder.exists() and any(path.suffix != PARTIAL for path in folder.iterdir()):
-            raise InputError(f"{folder} is not empty; remove it, or choose a new folder.")
         self._folder, self._extensions = folder, ("json", *extensions)
+        self._require_empty_folder()
         self._shards: list[dict[str, str | int]] = []
         self._rows = array("q")  # The index, flat.
         self._samples = self._checksum = 0
 
     def __enter__(self) -> "ShardWriter":
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._remove_partial_files()
+        with ExitStack() as stack:
+            stack.enter_context(locked(self._folder))
+            self._require_empty_folder()  # Another job may have finished since the first look.
+            self._remove_partial_files()
+            self._lock = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._remove_partial_files()
+        with self._lock:
+            self._remove_partial_files()
 
     def write(self, samples: Iterable[Sample], *, shard_bytes: int = SHARD_BYTES) -> None:
         """Append `samples`. A shard holds one split, so pass them sorted by split."""
@@ -139,10 +143,15 @@ class ShardWriter:
 
     @contextmanager
     def _create(self, name: str) -> Iterator[BinaryIO]:
-        with (self._folder / (name + PARTIAL)).open("wb") as file:
+        with writing_to(self._folder), (self._folder / (name + PARTIAL)).open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+
+    def _require_empty_folder(self) -> None:
+        paths = self._folder.iterdir() if exists(self._folder) else []
+        if any(path.suffix != PARTIAL and path.name != LOCK for path in paths):
+            raise InputError(f"{self._folder} is not empty; remove it, or choose a new folder.")
 
     def _remove_partial_files(self) -> None:
         for path in self._folder.glob("*" + PARTIAL):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from cpc.errors import InputError
 from cpc.models.interfaces import AudioEncoder, Context, Encoder, State
@@ -57,10 +56,6 @@ class Backbone(nn.Module):
         if z.shape[1]:
             c, memory = self.context(z, None, memory)
         return Features(z, c), StreamState(pending, memory, last)
-
-    def require_causal_norms(self) -> None:
-        if any(isinstance(each, _BatchNorm) for each in self.modules()):
-            raise InputError("batch norm shows a context its targets; use LayerNorm or GroupNorm.")
 
     def _checked(self, inputs: Tensor) -> Tensor:
         if not isinstance(inputs, Tensor | np.ndarray | list):

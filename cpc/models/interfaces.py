@@ -60,7 +60,7 @@ class Part(nn.Module, metaclass=_RemembersArguments):
     def __init__(self, *, dim: int) -> None:
         super().__init__()
         require_positive(dim=dim)
-        self.dim = dim
+        self.dim = int(dim)  # A NumPy integer would not load from a checkpoint.
 
 
 class Encoder(Part):

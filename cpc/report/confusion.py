@@ -6,8 +6,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from cpc.files import replacing
 from cpc.report.drawing import printable, styled
-from cpc.runs.files import replacing
 from cpc.runs.results import Result
 
 MOST_CLASSES, MOST_LETTERS = 50, 24

@@ -4,7 +4,7 @@ import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
 from cpc.contrast.readout import BOUNDS
-from cpc.runs.wandb_log import AXIS
+from cpc.runs.wandb_session import AXIS
 
 SECTIONS = {
     "Probes and returns": [

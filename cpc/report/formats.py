@@ -4,9 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from cpc.report.table import Cell, Row, Table
 
+BASELINES = "Baselines"
 LATEX = {each: rf"\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -36,24 +38,43 @@ def difference_text(cell: Cell | None) -> str:
 
 
 def markdown(table: Table) -> str:
-    head, *body = _texts(table, lambda text: re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", text))
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", text)
+
+    head, variants, baselines, footnotes = _texts(table, escape)
     rule = ["---", *["---:"] * (len(head) - 1)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in [head, rule, *body])
+    lines = [head, rule, *variants]
+    if baselines:
+        lines += [[f"**{BASELINES}**", *[""] * (len(head) - 1)], *baselines]
+    rows = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return rows + "".join(f"\n{footnote}\n" for footnote in footnotes)
 
 
 def latex(table: Table) -> str:
     """A tabular for the booktabs package."""
-    texts = _texts(table, lambda text: text.translate(str.maketrans(LATEX)))
-    # The braces keep a leading [ or * from being read as an argument of the line break before it.
-    head, *body = (
-        rf"{{{first}}}{''.join(f' & {each}' for each in rest)} \\" for first, *rest in texts
-    )
-    variants = sum(not row.is_baseline for row in table.rows)
-    baselines = [r"\midrule", *body[variants:]] if body[variants:] else []
-    lines = [r"\toprule", head, r"\midrule", *body[:variants], *baselines, r"\bottomrule"]
+
+    def row(cells: list[str]) -> str:
+        # The braces keep a leading [ or * from being read as an argument of the line break before.
+        return " & ".join([f"{{{cells[0]}}}", *cells[1:]]) + r" \\"
+
+    escapes = str.maketrans(LATEX)
+    head, variants, baselines, footnotes = _texts(table, lambda text: text.translate(escapes))
+    lines = [r"\toprule", row(head), r"\midrule", *map(row, variants)]
+    if baselines:
+        lines += [r"\midrule", *map(row, baselines)]
+    lines.append(r"\bottomrule")
+    lines += [rf"\multicolumn{{{len(head)}}}{{l}}{{\footnotesize {note}}} \\" for note in footnotes]
     return "\n".join(
-        [rf"\begin{{tabular}}{{l{'r' * (len(texts[0]) - 1)}}}", *lines, "\\end{tabular}\n"]
+        [rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}", *lines, "\\end{tabular}\n"]
     )
+
+
+def plain(table: Table) -> str:
+    head, variants, baselines, footnotes = _texts(table, str)
+    widths = [max(map(len, column)) for column in zip(head, *variants, *baselines, strict=True)]
+    rows = [head, *variants, *([[], [f"{BASELINES}:"], *baselines] if baselines else [])]
+    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, *footnotes])
 
 
 def spreadsheet(table: Table) -> str:
@@ -64,42 +85,45 @@ def spreadsheet(table: Table) -> str:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     titles = [text(f"{column.title}: {each}") for column in table.columns for each in figures]
-    writer.writerow(["features", *titles, "failed runs"])
+    writer.writerow(["features", *titles, "failed runs", "kind", "cautions"])
     for row in table.rows:
         numbers: list[float | None] = []
-        for cell in row.cells:
+        cautions = list(row.cautions)
+        for column, cell in zip(table.columns, row.cells, strict=True):
             if cell is None:
                 numbers += [None] * len(figures)
             else:  # The reference differs from itself by exactly 0.
                 numbers += [*cell[:3], *(cell.difference or [0 if cell.is_reference else None] * 2)]
+                cautions += [f"{column.title}: {caution}" for caution in cell.cautions]
         rounded = [None if each is None else round(each, 5) for each in numbers]
-        writer.writerow([text(row.label), *rounded, None if row.is_baseline else row.failed])
+        kind = [None, "baseline"] if row.is_baseline else [row.failed, "variant"]
+        writer.writerow([text(row.label), *rounded, *kind, text(" ".join(cautions))])
     return file.getvalue()
 
 
-def _texts(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    columns = [
-        [
-            "Features" if table.probes or not table.columns else "Agent",
-            *(_label(row) for row in table.rows),
-        ]
-    ]
+class _Texts(NamedTuple):
+    head: list[str]
+    variants: list[list[str]]
+    baselines: list[list[str]]
+    footnotes: list[str]
+
+
+def _texts(table: Table, escape: Callable[[str], str]) -> _Texts:
+    def label(row: Row) -> str:
+        return row.label + (f" ({row.failed} failed)" if row.failed else "") + table.mark(row)
+
+    def score(cell: Cell | None) -> str:
+        seeds = f" (n={cell.seeds})" if cell and cell.seeds else ""
+        return score_text(cell) + seeds + table.mark(cell)
+
+    subject = "Features" if table.probes or not table.columns else "Agent"
+    columns = [[subject, *map(label, table.rows)]]
     for number, column in enumerate(table.columns):
         cells = [row.cells[number] for row in table.rows]
-        seeds = (f" (n={cell.seeds})" if cell and cell.seeds else "" for cell in cells)
-        columns.append(
-            [column.title + column.unit, *map(str.__add__, map(score_text, cells), seeds)]
-        )
+        columns.append([column.title + column.unit, *map(score, cells)])
         if any(cell and cell.difference for cell in cells):
             columns.append(["Difference, 95% interval", *map(difference_text, cells)])
-    return [list(map(escape, line)) for line in zip(*columns, strict=True)]
-
-
-def _label(row: Row) -> str:
-    return row.label + (f" ({row.failed} failed)" if row.failed else "")
-
-
-def plain(table: Table) -> str:
-    lines = _texts(table, str)
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    head, *body = (list(map(escape, line)) for line in zip(*columns, strict=True))
+    variants = sum(not row.is_baseline for row in table.rows)
+    footnotes = [escape(f"Note {number}. {text}") for text, number in table.footnotes.items()]
+    return _Texts(head, body[:variants], body[variants:], footnotes)

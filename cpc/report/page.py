@@ -47,6 +47,7 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
         for row in group[0][1].runs[0].rows
         if "mi_negatives" in row
     }
+    footnotes = [f"Note {number}. {text}" for text, number in table.footnotes.items()]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cpc.report", "."),
         autoescape=True,
@@ -57,7 +58,7 @@ def render(study: Study, table: Table, *, data: Path | None, trust: Sequence[str
     return environment.get_template("page.html").render(
         study=study,
         table=table,
-        notes=study.notes + table.notes,
+        notes=footnotes + study.notes + table.notes,
         map_notes=map_notes,
         probes=probes,
         curves=curves,

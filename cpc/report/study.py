@@ -1,24 +1,26 @@
 """Runs, grouped into variants: runs that differ in nothing but their seed."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from cpc.data.shards import Shards
 from cpc.errors import InputError
 from cpc.report.drawing import printable
+from cpc.report.settings import EXTENDED, settings_of
 from cpc.runs.directory import read_record
 from cpc.runs.files import RECORD
+from cpc.runs.health import NO_PREDICTIONS, diagnose
 from cpc.runs.metrics import read_metrics
 from cpc.runs.results import Result, results_of
-from cpc.runs.resume import FREE_TO_CHANGE
-from cpc.runs.wandb_log import loss_name
+from cpc.runs.resume import with_defaults
 
-NO_DIFFERENCE = {"seed_everything", "model.compile", "trainer.devices", "trainer.num_nodes"}
 LOSS_ORDER = ("none", "infonce", "i_alpha", "nwj")
 STOPPED = "unfinished at step"
 MAX_PICTURES = 9
@@ -44,25 +46,38 @@ class Run:
         return self.record.get("failure")
 
     @property
+    def final_step(self) -> int:
+        """The step at which the run ended, or will end."""
+        planned = self.record["config"]["trainer"]["max_steps"]
+        return int(self.record.get("stopped_early_at", planned))
+
+    @property
     def step(self) -> int:
         """The step by which the run is judged: its last, or if unfinished the latest probed."""
         logged = int(self.rows[-1]["step"]) if self.rows else 0
-        if logged == self.record["config"]["trainer"]["max_steps"]:
+        if logged == self.final_step:
             return logged
         return max((result["step"] for result in self.results), default=logged)
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, str]:
         """Everything but the seed that can change a result."""
-        config = self.record["config"]
-        settings = {"loss": loss_name(config)} | dict(_flatten(config))
-        del settings["model.loss"], settings["model.alpha"]
-        settings["processes"] = str(self.record["world_size"])
-        if not self.environment:
-            settings["data"] = f"{self.record['data_crc32']:08x}"
-        if self.step != config["trainer"]["max_steps"] and not self.failure:
+        settings = settings_of(self.record, self.rows)
+        if self.step != self.final_step and not self.failure:
             settings[STOPPED] = str(self.step)
         return settings
+
+    @property
+    def warning(self) -> str | None:
+        """A sentence on what went wrong in training, though it raised no error."""
+        has_cpc_loss = self.record["config"]["model"]["loss"] != "none"
+        if has_cpc_loss and self.environment and self.rows and not self._has_predicted():
+            return f"In {self.name}, {NO_PREDICTIONS}."
+        problem = diagnose(self.rows, self.step)
+        return f"{self.name} {problem}." if problem else None
+
+    def _has_predicted(self) -> bool:
+        return any(math.isfinite(row.get("loss", math.nan)) for row in self.rows)
 
     @property
     def yardstick(self) -> str:
@@ -107,7 +122,7 @@ class Study:
     def read(cls, paths: Sequence[Path]) -> "Study":
         groups: dict[str, dict[int, Run]] = defaultdict(dict)
         notes = []
-        for run in _find_runs(paths):
+        for run in _read_runs(paths):
             twin = groups[json.dumps(run.settings, sort_keys=True)].setdefault(run.seed, run)
             if twin.path.resolve() != run.path.resolve():
                 notes.append(f"{run.name} repeats the settings and seed of {twin.name}; left out.")
@@ -120,8 +135,8 @@ class Study:
         variants: list[Variant] = []
         for runs, own in zip(members, settings, strict=True):
             label = _label(runs[0], differing)
-            if STOPPED in own:
-                label += f" ({STOPPED} {own[STOPPED]})"
+            for event in EXTENDED, STOPPED:
+                label += f" ({event} {own[event]})" if event in own else ""
             if label in [each.label for each in variants]:
                 label += f" ({len(variants) + 1})"
             failed = [run for run in runs if run.failure]
@@ -143,16 +158,28 @@ def picture_each[Picture](
     return pictures, notes
 
 
-def _find_runs(paths: Sequence[Path]) -> Iterator[Run]:
-    for path in paths:
-        inside = sorted((each.parent for each in path.glob(f"*/{RECORD}")), key=_natural)
-        folders = [path] if (path / RECORD).is_file() else inside
-        if not folders:
-            problem = f"has no {RECORD}" if path.exists() else "does not exist"
-            raise InputError(f"{path} {problem}; give runs of `cpc fit`, or a folder of them.")
-        for folder in folders:
-            record = read_record(folder) or {}
-            yield Run(folder, record, read_metrics(folder), results_of(folder, record["id"]))
+def _read_runs(paths: Sequence[Path]) -> Iterator[Run]:
+    folders = [folder for path in paths for folder in _run_folders(path)]
+    records = [read_record(folder) or {} for folder in folders]
+    # So that a run from before an option existed pools with those that leave it at its default.
+    defaults = {json.dumps(record.get("defaults")): record.get("defaults") for record in records}
+    for folder, record in zip(folders, records, strict=True):
+        for known in filter(None, defaults.values()):
+            if ("env" in known["data"]) == ("env" in record["config"]["data"]):
+                record["config"] = with_defaults(record["config"], known)
+        # An extension that was killed before it saved has left rows that are no part of the run.
+        last = record["config"]["trainer"]["max_steps"]
+        rows = [row for row in read_metrics(folder) if row["step"] <= last]
+        yield Run(folder, record, rows, results_of(folder, record["id"]))
+
+
+def _run_folders(path: Path) -> list[Path]:
+    if (path / RECORD).is_file():
+        return [path]
+    if folders := sorted((record.parent for record in path.glob(f"*/{RECORD}")), key=_natural):
+        return folders
+    problem = f"has no {RECORD}" if path.exists() else "does not exist"
+    raise InputError(f"{path} {problem}; give runs of `cpc fit`, or a folder of them.")
 
 
 def _natural(path: Path) -> list[float | str]:
@@ -160,22 +187,10 @@ def _natural(path: Path) -> list[float | str]:
     return [float(each) if number % 2 else each for number, each in enumerate(pieces)]
 
 
-def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if key in FREE_TO_CHANGE | NO_DIFFERENCE:
-        return
-    if not isinstance(value, dict):
-        yield printable(key), printable("none" if value is None else str(value))
-        return
-    for name, each in value.items():
-        if name == "class_path":
-            yield key, printable(each.rpartition(".")[2])
-        else:
-            yield from _flatten(each, key if name == "init_args" else f"{key}.{name}".lstrip("."))
-
-
 def _label(run: Run, differing: list[str]) -> str:
     settings = run.settings
-    others = [e for e in differing if e not in ("loss", "data.env", STOPPED) and e in settings]
+    shown_apart = "loss", "data.env", EXTENDED, STOPPED
+    others = [name for name in differing if name in settings and name not in shown_apart]
     parts = [f"{name.rpartition('.')[2]} {settings[name]}" for name in others]
     loss = settings["loss"].replace("infonce", "InfoNCE").replace("nwj", "NWJ").replace("i_", "I_")
     loss = "no CPC" if loss == "none" else loss

@@ -16,6 +16,7 @@ from cpc.runs.results import (
     PLAIN_ROWS,
     ROW_NAMES,
     Result,
+    may_have_seen_test,
     overlap_note,
     tag,
     title,
@@ -37,6 +38,7 @@ class Cell(NamedTuple):
     difference: Difference | None = None
     is_reference: bool = False  # The column's first variant with a score, if there are others.
     digits: int = 1  # After the point.
+    cautions: tuple[str, ...] = ()  # Sentences that must go wherever the figure goes.
 
 
 class Row(NamedTuple):
@@ -44,6 +46,7 @@ class Row(NamedTuple):
     cells: list[Cell | None]
     failed: int = 0
     is_baseline: bool = False
+    cautions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,18 @@ class Column:
         own = [each for each in run.results if each["protocol"] == self.protocol]
         return {each["step"]: each for each in sorted(own, key=lambda each: each["step"])}
 
-    def scores(self, variant: Variant) -> dict[int, float]:
-        """The final accuracy by seed, in percent."""
+    def finals(self, variant: Variant) -> dict[int, Result]:
+        """The result of each run's final checkpoint, by seed."""
         finals = {run.seed: self.results(run).get(run.step) for run in variant.runs}
-        return {seed: self.percent(result) for seed, result in finals.items() if result}
+        return {seed: result for seed, result in finals.items() if result}
+
+    def cells(self, variants: list[Variant]) -> list[Cell | None]:
+        finals = [self.finals(variant) for variant in variants]
+        cells = _cells([{seed: self.percent(own[seed]) for seed in own} for own in finals])
+        for number, (cell, own) in enumerate(zip(cells, finals, strict=True)):
+            seen = dict.fromkeys(map(overlap_note, filter(may_have_seen_test, own.values())))
+            cells[number] = cell and cell._replace(cautions=tuple(seen))
+        return cells
 
     def percent(self, result: Result, row: str = "cpc") -> float:
         return float(100 * result["details"][row][self.score])
@@ -90,6 +101,20 @@ class Table(NamedTuple):
     notes: list[str]
 
     @property
+    def footnotes(self) -> dict[str, int]:
+        """Each caution with its number, in the order in which a reader meets them."""
+        holders = [holder for row in self.rows for holder in (row, *row.cells) if holder]
+        cautions = dict.fromkeys(caution for holder in holders for caution in holder.cautions)
+        return {caution: number for number, caution in enumerate(cautions, start=1)}
+
+    def mark(self, holder: Row | Cell | None) -> str:
+        """What follows a label or a figure that has cautions, such as " (note 2)"."""
+        if holder is None or not holder.cautions:
+            return ""
+        footnotes = self.footnotes
+        return f" (note {', '.join(str(footnotes[caution]) for caution in holder.cautions)})"
+
+    @property
     def probes(self) -> dict[int, Column]:
         """The first column of each protocol, by its number."""
         own = {n: each for n, each in enumerate(self.columns) if isinstance(each, Column)}
@@ -100,11 +125,16 @@ def build_table(study: Study) -> Table:
     runs = [run for variant in study.variants for run in variant.runs]
     probes = _columns([result["protocol"] for run in runs for result in run.results])
     columns = [each for column in probes for each in _with_other_scores(column, runs)]
-    cells = [_cells([column.scores(each) for each in study.variants]) for column in columns]
+    cells = [column.cells(study.variants) for column in columns]
     earned = RETURN_COLUMNS if any(run.environment for run in runs) else ()
     cells += [_return_cells(study, column) for column in earned]
     rows = [
-        Row(variant.label, [each[number] for each in cells], len(variant.failed))
+        Row(
+            variant.label,
+            [each[number] for each in cells],
+            failed=len(variant.failed),
+            cautions=tuple(run.warning for run in variant.runs if run.warning),
+        )
         for number, variant in enumerate(study.variants)
     ]
     notes = []
@@ -115,16 +145,18 @@ def build_table(study: Study) -> Table:
             missing := [e.title for e in probes if run.step not in e.results(run)]
         ):
             notes.append(f"{run.name} has no probe at step {run.step:,} for: {'; '.join(missing)}.")
-        doubtful = [
-            each for each in run.results if each.get("test_files_seen_in_pretraining", 0) != 0
-        ]
-        notes += dict.fromkeys(f"{run.name}: {overlap_note(each)}" for each in doubtful)
+        if STOPPED not in run.settings and 0 < (probed := _last_probed(run)) < run.step:
+            notes.append(f"{run.name} was last probed at step {probed:,}; probe it again.")
         if run.environment and returns.area(run) is None:
             notes.append(f"{run.name} finished no episode; train it longer.")
     baselines = [
         r._replace(cells=r.cells + [None] * len(earned)) for r in _baselines(study, columns)
     ]
     return Table([*columns, *earned], rows + baselines, notes)
+
+
+def _last_probed(run: Run) -> int:
+    return max((result["step"] for result in run.results), default=0)
 
 
 def _columns(protocols: list[dict[str, Any]]) -> list[Column]:

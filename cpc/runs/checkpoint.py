@@ -1,5 +1,6 @@
 """Checkpoints that load alone, and run no code from the file. This module needs no Lightning."""
 
+import errno
 import hashlib
 import json
 import pkgutil
@@ -10,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from cpc import __version__, models
@@ -44,12 +46,19 @@ def _describe(part: Part) -> dict[str, Any]:
     module = models.__name__ if is_bundled(part) else type(part).__module__
     class_path = f"{module}.{type(part).__qualname__}"
     try:
-        return {"class_path": class_path, "init_args": json.loads(json.dumps(part.arguments))}
+        arguments = json.dumps(part.arguments, default=_plain_numbers)
+        return {"class_path": class_path, "init_args": json.loads(arguments)}
     except TypeError as error:
         raise InputError(
             f"{class_path} cannot be stored ({error}); give its constructor only numbers, "
             "strings, lists and dicts."
         ) from error
+
+
+def _plain_numbers(value: object) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(f"it was given a {type(value).__name__}")
+    return value.tolist()
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,9 @@ class Checkpoint:
                 content = torch.load(file, map_location="cpu", weights_only=True)
                 version = content[KEY]["version"]
             except Exception as error:
+                is_disk_error = isinstance(error, OSError) and error.errno != errno.EINVAL
+                if is_disk_error or isinstance(error, MemoryError):  # The file itself may be sound.
+                    raise
                 raise DamagedError(
                     f"{path} is damaged, or is not a checkpoint of `cpc fit`; use another copy."
                 ) from error

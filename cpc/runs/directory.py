@@ -3,32 +3,31 @@
 import json
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
+import yaml
 from pytorch_lightning.utilities import rank_zero_info
 
 from cpc.errors import InputError
+from cpc.files import exists, locked, replacing
 from cpc.runs.checkpoint import Checkpoint, DamagedError
 from cpc.runs.files import (
     CONFIG,
     LAST_CHECKPOINT,
-    LOCK,
     METRICS,
     PREVIOUS_CHECKPOINT,
     PROBES,
     RECORD,
     kept_checkpoints,
-    replacing,
 )
 from cpc.runs.resume import differences
 
 VERSION = 1
 CONFIG_HEADER = "Written by `cpc fit`. Pass this file to --config to repeat the run."
-LOCK_WAIT_SECONDS = 2.0  # The loader processes of a killed job take a moment to let go.
 
 
 @dataclass(frozen=True)
@@ -56,72 +55,64 @@ class Earlier:
 
 
 class RunDirectory:
-    """A context manager, which holds the lock from `claim` until it ends."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = filelock.FileLock(path / LOCK, timeout=LOCK_WAIT_SECONDS)
 
-    def __enter__(self) -> "RunDirectory":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
-
-    def lock(self) -> bool:
-        """Whether the lock could be had."""
-        with suppress(filelock.Timeout):
-            self._lock.acquire()
-        return self._lock.is_locked
-
-    def claim(self) -> Earlier:
+    @contextmanager
+    def claimed(self) -> Iterator[Earlier]:
         """Lock the directory against other jobs, and read what is there."""
         self._require_own_folder()
-        self.path.mkdir(parents=True, exist_ok=True)
-        if not self.lock():
-            raise InputError(
-                f"another job is running in {self.path}; stop it, or choose a new --run_dir."
-            )
-        checkpoint = self._newest_checkpoint()
-        if checkpoint is None:
-            # Killed before its first save, a run keeps its id. Cleared to start over, it does not.
-            folders = (self.path / LAST_CHECKPOINT).parent, self.path / PROBES
-            was_cleared = [each.exists() for each in folders] != [True, False]
-            return Earlier(None if was_cleared else read_record(self.path), None)
-        if checkpoint.run is None:
-            raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
-        return Earlier(checkpoint.run, checkpoint)
+        with locked(self.path):
+            yield self._read_earlier()
 
-    def begin(self, run: dict[str, Any], config_text: str) -> None:
-        """Write down the run that is about to train."""
+    def prepare(self, run: dict[str, Any]) -> None:
+        """Make sure that `run` can be saved here, and move another run's results aside."""
         trial = (self.path / LAST_CHECKPOINT).with_name("writable")
         with replacing(trial):  # Fails now, and not at the first save.
             pass
         trial.unlink()
         earlier, probes = read_record(self.path), self.path / PROBES
-        if earlier and earlier["id"] != run["id"] and probes.exists():  # Another run's results.
+        if earlier and earlier["id"] != run["id"] and exists(probes):
             probes.rename(probes.with_name(f"{PROBES}-{earlier['id']}"))
-        with replacing(self.path / CONFIG) as file:
-            file.write(config_text.encode())
-        self.record(run)
 
-    def record(self, run: dict[str, Any], *, failure: str | None = None) -> None:
+    def record(
+        self, run: dict[str, Any], *, failure: str | None = None, warning: str | None = None
+    ) -> None:
+        """Make config.yaml and run.json describe `run`. They are left alone if they already do."""
+        content = {"version": VERSION, "failure": failure, **run}
+        if warning:
+            content["warning"] = warning
+        if content == read_record(self.path) and exists(self.path / CONFIG):
+            return
+        with replacing(self.path / CONFIG) as file:
+            settings = yaml.safe_dump(run["config"], sort_keys=False)
+            file.write(f"# {CONFIG_HEADER}\n{settings}".encode())
         with replacing(self.path / RECORD) as file:
-            content = {"version": VERSION, "failure": failure, **run}
             file.write(json.dumps(content, indent=1).encode())
+
+    def _read_earlier(self) -> Earlier:
+        checkpoint = self._newest_checkpoint()
+        if checkpoint is None:
+            # Killed before its first save, a run keeps its id. Cleared to start over, it does not.
+            has_begun = exists((self.path / LAST_CHECKPOINT).parent)
+            was_cleared = not has_begun or exists(self.path / PROBES)
+            return Earlier(None if was_cleared else read_record(self.path), None)
+        if checkpoint.run is None:
+            raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
+        return Earlier(checkpoint.run, checkpoint)
 
     def _newest_checkpoint(self) -> Checkpoint | None:
         last = self.path / LAST_CHECKPOINT
         older = [self.path / PREVIOUS_CHECKPOINT, *reversed(kept_checkpoints(self.path))]
         damage: list[DamagedError] = []
-        for path in filter(Path.exists, [last, *older]):
+        for path in filter(exists, [last, *older]):
             try:
                 checkpoint = Checkpoint.read(path)
             except DamagedError as error:
                 damage.append(error)
                 continue
             if path != last:
-                problem = "is damaged" if last.exists() else "is missing"
+                problem = "is damaged" if exists(last) else "is missing"
                 rank_zero_info(
                     f"{last} {problem}; falling back to {path}, step {checkpoint.step:,}"
                 )
@@ -134,17 +125,17 @@ class RunDirectory:
 
     def _require_own_folder(self) -> None:
         config = self.path / CONFIG
-        is_ours = config.exists() and CONFIG_HEADER.encode() in config.read_bytes()
-        is_ours |= (self.path / LAST_CHECKPOINT).exists()
+        is_ours = exists(config) and CONFIG_HEADER.encode() in config.read_bytes()
+        is_ours |= exists(self.path / LAST_CHECKPOINT)
         for path in config, self.path / METRICS, self.path / RECORD:
-            if path.exists() and not is_ours:
+            if exists(path) and not is_ours:
                 raise InputError(f"{path} is not from `cpc fit`; choose a new --run_dir.")
 
 
 def read_record(run_dir: Path) -> dict[str, Any] | None:
-    """The run's id, settings, data and any failure, as of its latest start."""
+    """The run's id, settings, data and any failure, as of its latest checkpoint."""
     path = run_dir / RECORD
-    if not path.exists():
+    if not exists(path):
         return None
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())

@@ -5,17 +5,52 @@ Lightning does this inside `fit`, which is too late to tell every rank about a r
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
+import psutil
 import pytorch_lightning as pl
+import torch
 import torch.distributed as dist
+from lightning_fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
+from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
+from cpc import ranks
 from cpc.errors import InputError, PeerError
+from cpc.hardware import default_device_type
 from cpc.processes import end_with_parent
+from cpc.runs.failures import ending_together
+from cpc.threads import share_cores_between_ranks
 
 PARENT = "CPC_PARENT_PID"  # Set for the processes that Lightning's launcher starts.
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM numbers salloc's own shell, and its like, from here up.
+
+
+def chosen_accelerator(name: str) -> str:
+    """Settle `auto`, for which Lightning might choose a device that cannot run the job."""
+    return default_device_type() if name == "auto" else name
+
+
+def is_srun_task() -> bool:
+    """Whether srun started this program, as opposed to a batch script or a shell in a job."""
+    if int(os.environ.get("SLURM_STEP_ID", FIRST_SPECIAL_STEP)) >= FIRST_SPECIAL_STEP:
+        return False
+    # What is typed into `srun --pty bash` inherits that step's variables, and also its terminal.
+    return "SLURM_PTY_PORT" not in os.environ or psutil.Process().terminal() is None
+
+
+def with_cluster(plugins: list[Any]) -> list[Any]:
+    """Add SLURM to a trainer's `plugins`, if srun has started several tasks.
+
+    Lightning ignores them in a job that is named `interactive` or `bash`, as salloc's jobs are.
+    """
+    has_peers = is_srun_task() and int(os.environ.get("SLURM_NTASKS", 1)) > 1
+    is_chosen = any(isinstance(plugin, ClusterEnvironment) for plugin in plugins)
+    if has_peers and not is_chosen and not TorchElasticEnvironment.detect():
+        return [*plugins, SLURMEnvironment()]
+    return plugins
 
 
 @contextmanager
@@ -28,43 +63,62 @@ def launched(trainer: pl.Trainer) -> Iterator[None]:
         return
     assert strategy.launcher is not None and strategy.cluster_environment is not None
     strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)  # Spares a copy each step.
+    if dist.is_initialized():  # An outer `launched` has done the rest, and will undo it.
+        strategy.setup_environment()
+        yield
+        return
     is_child = PARENT in os.environ
     if is_child:
         end_with_parent(int(os.environ[PARENT]))
     elif not strategy.cluster_environment.creates_processes_externally:
         os.environ[PARENT] = str(os.getpid())
-    try:
+    shared_error = None
+    threads = torch.get_num_threads()  # The launcher divides them, even if each rank has own cores.
+    with _naming_lost_peers(trainer):
         strategy.launcher.launch(strategy.setup_environment)
-        yield
-    except Exception as error:
-        if getattr(error, "on_every_rank", False):
-            _leave(trainer)
-            if is_child:  # Its parent reports. A failing child would have the parent killed.
-                raise SystemExit(0) from None
-        elif isinstance(error, dist.DistError) or "/gloo/" in str(error):
-            cause = str(error).rpartition("] ")[2].partition(". ")[0]
-            raise PeerError(
-                f"rank {trainer.global_rank} lost touch with another process ({cause}); "
-                "see the others' output, then run the same command again."
-            ) from error
-        raise
-    _leave(trainer)
+        with ending_together() if ranks.count() > 1 else nullcontext():
+            share_cores_between_ranks(most_threads=threads)
+            try:
+                yield
+            except Exception as error:
+                if not getattr(error, "on_every_rank", False):
+                    raise
+                shared_error = error
+            strategy.barrier()  # srun and torchrun kill the rest once a rank exits with an error.
+    dist.destroy_process_group()
+    if shared_error:
+        # A child's parent reports for it. A failing child would have the parent killed.
+        raise SystemExit(0) if is_child else shared_error
 
 
 def leave_signals_alone(trainer: pl.Trainer) -> None:
     """Lightning's handlers exit with 0 unsaved, can hang in a collective, and poll every step."""
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    for owner, method in (
+        (trainer._signal_connector, "register_signal_handlers"),
+        (trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor"),
+    ):
+        assert hasattr(owner, method), f"This version of Lightning has no {method}."
+        setattr(owner, method, lambda: None)
 
 
-def _is_batch_script() -> bool:
-    """Whether sbatch started this process, with no srun between."""
-    return os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+def seconds_between_validations(trainer: pl.Trainer) -> float | None:
+    """The trainer's `val_check_interval`, if that is a duration."""
+    seconds: float | None = trainer._val_check_time_interval  # type: ignore[attr-defined]
+    return seconds
 
 
-def _leave(trainer: pl.Trainer) -> None:
-    trainer.strategy.barrier()  # srun and torchrun kill the rest once one rank exits with an error.
-    dist.destroy_process_group()
+@contextmanager
+def _naming_lost_peers(trainer: pl.Trainer) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and "/gloo/" not in str(error):
+            raise
+        cause = str(error).rpartition("] ")[2].partition(". ")[0]
+        raise PeerError(
+            f"rank {trainer.global_rank} lost touch with another process ({cause}); "
+            "see the others' output, then run the same command again."
+        ) from error
 
 
 def _require_allocation(trainer: pl.Trainer) -> None:
@@ -82,7 +136,7 @@ def _require_allocation(trainer: pl.Trainer) -> None:
             f"the job has {started} processes, but --trainer.devices {devices} on "
             f"--trainer.num_nodes {nodes} needs {devices * nodes}; make them agree."
         )
-    if isinstance(environment, SLURMEnvironment) and started > 1 and _is_batch_script():
+    if isinstance(environment, SLURMEnvironment) and started > 1 and not is_srun_task():
         raise InputError(f"only 1 of the job's {started} tasks started; put `srun` before `cpc`.")
     try:
         environment.validate_settings(devices, nodes)

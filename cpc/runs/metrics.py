@@ -3,15 +3,16 @@
 import csv
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from cpc.errors import InputError
-from cpc.runs.files import METRICS, replacing
+from cpc.errors import InputError, writing_to
+from cpc.files import exists, replacing
+from cpc.runs.files import METRICS
 
 
 def read_metrics(run_dir: Path) -> list[dict[str, float]]:
@@ -23,12 +24,17 @@ def read_metrics(run_dir: Path) -> list[dict[str, float]]:
 
 
 class MetricsFile(Logger):
-    """Appends to metrics.csv as rows arrive. Lightning's CSVLogger would erase it on a resume."""
+    """Appends to metrics.csv as rows arrive. Lightning's CSVLogger would erase it on a resume.
+
+    A row is complete when the task logs its `seconds`. What callbacks log before that joins it.
+    """
 
     def __init__(self, run_dir: Path) -> None:
         super().__init__()
         self._path = run_dir / METRICS
         self._columns = ["step"]
+        self._row: dict[str, float] = {}
+        self.on_row: Callable[[dict[str, float]], None] = lambda _: None
 
     @property
     def name(self) -> str:
@@ -47,27 +53,30 @@ class MetricsFile(Logger):
 
     def rewind(self, step: int) -> None:
         """Drop the rows after `step`, which a resumed run will log again."""
-        if self._path.exists():
+        if exists(self._path):
             rows = [row for row in _read(self._path) if int(row["step"]) <= step]
             self._columns = list(rows[0]) if rows else ["step"]
             self._rewrite(rows)
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if new := [name for name in metrics if name not in self._columns]:
+        self._row |= metrics
+        if "seconds" not in metrics or step is None:
+            return
+        row, self._row = self._row, {}
+        if new := [name for name in row if name not in self._columns]:
             self._columns += new
             self._rewrite(_read(self._path))
-        row = {name: f"{value:.6g}" for name, value in metrics.items()} | {"step": str(step)}
-        try:
-            with self._path.open("a", newline="") as file:
-                csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
-        except OSError as error:  # A full disk's error names no file.
-            raise OSError(error.errno, error.strerror, str(self._path)) from error
+        cells = {name: f"{float(value):.6g}" for name, value in row.items()} | {"step": str(step)}
+        with writing_to(self._path), self._path.open("a", newline="") as file:
+            csv.DictWriter(file, self._columns, lineterminator="\n").writerow(cells)
+        self.on_row(row | {"step": step})
 
     @rank_zero_only
-    def save(self) -> None:
-        if self._path.exists():
-            with self._path.open("ab") as file:
+    def sync(self) -> None:
+        """Make the rows so far safe from a power cut."""
+        if exists(self._path):
+            with writing_to(self._path), self._path.open("ab") as file:
                 os.fsync(file.fileno())
 
     def _rewrite(self, rows: list[dict[str, str]]) -> None:
@@ -80,7 +89,7 @@ class MetricsFile(Logger):
 
 
 def _read(path: Path) -> list[dict[str, str]]:
-    if not path.exists():
+    if not exists(path):
         return []
     try:
         # A kill can cut the last line, and a power cut can leave zeros in place of the last few.

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cpc.errors import InputError
-from cpc.runs.files import PROBES, replacing
+from cpc.files import replacing
+from cpc.runs.files import PROBES
 
 VERSION = 2
 TASKS = ("phone", "speaker", "label", "next")
@@ -58,6 +59,18 @@ def overlap_note(result: Result) -> str:
     if seen is None:
         return "Pretraining kept no record of its files, so it may have seen these test files."
     return f"Pretraining saw {f'{seen:,}' if seen else 'none'} of the {files:,} test files."
+
+
+def may_have_seen_test(result: Result) -> bool:
+    return bool(result.get("test_files_seen_in_pretraining", 0) != 0)
+
+
+def cautions(result: Result) -> list[str]:
+    """The sentences that must go wherever the result's figure goes."""
+    found = [overlap_note(result)] if may_have_seen_test(result) else []
+    if "warning" in result:
+        found.append(f"The run {result['warning']}.")
+    return found
 
 
 def tag(protocol: dict[str, Any], supervised_steps: int | None = None) -> str:

@@ -18,6 +18,7 @@ FREE_TO_CHANGE = {
     "run_dir",
     "trainer.accelerator",
     "trainer.callbacks",
+    "trainer.check_val_every_n_epoch",
     "trainer.default_root_dir",
     "trainer.enable_model_summary",
     "trainer.enable_progress_bar",
@@ -26,6 +27,7 @@ FREE_TO_CHANGE = {
     "trainer.max_time",
     "trainer.profiler",
     "trainer.strategy",
+    "trainer.val_check_interval",
     "wandb",
     "wandb_checkpoints",
 }
@@ -41,13 +43,30 @@ COMPARED_APART = {
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Each way in which run `new` would not be a continuation of run `old`."""
-    changes = list(_changed_settings(old["config"], new["config"]))
+    earlier = with_defaults(old["config"], new.get("defaults", {}))
+    changes = list(_changed_settings(earlier, new["config"]))
     if old["data_crc32"] != new["data_crc32"]:
         changes.append("the data is not the same")
     steps, new_steps = (run["config"]["trainer"]["max_steps"] for run in (old, new))
     if new_steps < steps:
         changes.append(f"trainer.max_steps was {steps}, now {new_steps}, and can only grow")
     return changes + list(_changed_layout(old, new))
+
+
+def with_defaults(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Add to a run's `settings` the options that it predates, from a later run's `defaults`.
+
+    This is sound because the default of a new option always gives the behaviour from before it.
+    """
+    if settings.get("class_path") != defaults.get("class_path"):
+        return settings
+    filled = dict(settings)
+    for name, default in defaults.items():
+        if name not in settings:
+            filled[name] = default
+        elif isinstance(settings[name], dict) and isinstance(default, dict):
+            filled[name] = with_defaults(settings[name], default)
+    return filled
 
 
 def _changed_settings(old: Any, new: Any, key: str = "") -> Iterator[str]:

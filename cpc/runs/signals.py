@@ -8,6 +8,8 @@ import threading
 from types import FrameType
 from typing import Any
 
+from cpc import ranks
+from cpc.errors import Stopped
 from cpc.processes import STOP_SIGNALS
 
 GRACE_SECONDS = 60.0
@@ -31,13 +33,17 @@ class StopRequest:
         # A Python handler cannot run while the main thread waits in a collective; this socket can.
         wakeups, self._waker = socket.socketpair()
         self._waker.setblocking(False)
-        self._done = threading.Event()
+        self._done, self._has_peers = threading.Event(), ranks.count() > 1
         self._earlier_waker = signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         threading.Thread(target=self._enforce_grace, args=[wakeups], daemon=True).start()
         self._handlers = {each: signal.signal(each, self._note) for each in STOP_SIGNALS}
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._handlers:
+            if kind is Stopped and self._has_peers:
+                # srun sends SIGTERM to the other ranks when the first exits. A rank that died of it
+                # would change the job's status, and so keep it from being requeued.
+                self._handlers[signal.SIGTERM] = signal.SIG_IGN
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
             signal.set_wakeup_fd(self._earlier_waker)

@@ -1,24 +1,17 @@
-"""W&B as a mirror of metrics.csv: one run, in which each step arrives once and in order.
-
-It never prompts, and no failure of W&B's ends a job.
-"""
+"""W&B as a mirror of a run directory: one run, at which each step arrives once."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.loggers import Logger
-from pytorch_lightning.utilities import rank_zero_info
-
-from cpc.errors import InputError, Stopped
+from cpc.runs.files import kept_checkpoints
 from cpc.runs.metrics import read_metrics
-from cpc.runs.wandb_files import offline_steps
-
-AXIS = "trainer/global_step"  # Lightning's name for it.
-START_SECONDS, FINISH_SECONDS = 30.0, 45.0  # What is not sent by then stays for `wandb sync`.
+from cpc.runs.results import Result, results_of
+from cpc.runs.wandb_ledger import Ledger, Sent
+from cpc.runs.wandb_results import result_name, result_row
+from cpc.runs.wandb_session import AXIS, Session, opened
 
 
 def loss_name(config: dict[str, Any]) -> str:
@@ -26,147 +19,94 @@ def loss_name(config: dict[str, Any]) -> str:
     return f"{loss} {0.5 if alpha is None else alpha:g}" if loss == "i_alpha" else str(loss)
 
 
-class WandbMirror(Logger):
-    """Passes over the first `sent` steps, which a killed run had already sent and now repeats."""
+class Mirror:
+    """Sends W&B what it lacks, and skips what an earlier start has sent."""
 
-    def __init__(self, run: Any, *, sent: int = 0, uploads: bool = False) -> None:
-        super().__init__()
-        self.experiment, self.sent, self._uploads = run, sent, uploads
-        self._is_working = True
+    def __init__(self, session: Session, run_dir: Path, run: dict[str, Any]) -> None:
+        self._session, self._run_dir, self._run = session, run_dir, run
+        started, self._sent = session.run, Sent()
+        # A sweep's agent overrides the id that was asked for.
+        self._ledger = Ledger(run_dir / "wandb", started.id, Path(started.dir).parent.name)
+        rows = read_metrics(run_dir)
+        with session.attempt():
+            started.define_metric("*", step_metric=AXIS)
+            logged_step = int(rows[-1]["step"]) if rows else 0
+            self._sent = self._ledger.settle(is_online=not started.offline, logged_step=logged_step)
+            if not started.offline:
+                self._sent.step = max(self._sent.step, started.summary.get("step", 0))
+            self._ledger.note(step=0)
+        for row in rows:
+            self.send_row(row)
+        self.send_checkpoints()
 
-    @property
-    def name(self) -> str:
-        return "wandb"
+    def send_row(self, row: dict[str, float]) -> None:
+        if (step := int(row["step"])) > self._sent.step:
+            self._session.log(row | {"step": step}, step)
+            self._note(step=step)
 
-    @property
-    def version(self) -> str:
-        return ""
+    def send_checkpoints(self) -> None:
+        if not self._run["config"]["wandb_checkpoints"]:
+            return
+        for path in kept_checkpoints(self._run_dir):
+            if path.name not in self._sent.names:
+                started, step = self._session.run, int(path.stem.removeprefix("step-"))
+                with self._session.attempt():
+                    started.log_artifact(
+                        path, f"checkpoint-{started.id}", "model", [f"step-{step}"]
+                    )
+                self._note(name=path.name)
 
-    def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """The run was given its settings at the start."""
+    def send_results(self, results: list[Result]) -> None:
+        """Send probe results in order of step. The last one also gets its tables."""
+        for result in results:
+            if (name := result_name(result)) not in self._sent.names:
+                row = result_row(result, with_tables=result is results[-1])
+                self._session.log(row, result["step"])
+                self._note(name=name)
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if step is not None and step > self.sent:
-            self.log({**metrics, "step": step}, step)
+    def retire_results(self) -> None:
+        """Clear the probes from the summary, where they would pass for a longer run's last."""
+        for result in results_of(self._run_dir, self._run["id"]):
+            with self._session.attempt():
+                names = result_row(result, with_tables=True)
+                self._session.run.summary.update(dict.fromkeys(names))
 
-    def log(self, row: dict[str, Any], step: int) -> None:
-        self.attempt("log", row | {AXIS: step})
+    def warn(self, warning: str | None) -> None:
+        with self._session.attempt():
+            self._session.run.summary["warning"] = warning
 
-    def upload(self, checkpoint: Path, step: int) -> None:
-        if self._uploads:
-            name, aliases = f"checkpoint-{self.experiment.id}", [f"step-{step}"]
-            self.attempt("log_artifact", checkpoint, name=name, type="model", aliases=aliases)
+    def close(self) -> None:
+        """Call this once the session has finished."""
+        self._note(finished=True)
 
-    def attempt(self, method: str, *arguments: Any, **options: Any) -> None:
-        try:
-            if self._is_working:
-                getattr(self.experiment, method)(*arguments, **options)
-        except Exception as error:
-            self._is_working = False
-            rank_zero_info(f"W&B failed ({error}); going on without it, as metrics.csv has all.")
-
-
-Start = Callable[[Callable[..., Any], Path, bool], WandbMirror]  # Of wandb.init, folder, is online.
+    def _note(self, **entry: Any) -> None:
+        if "name" in entry:
+            self._sent.names.add(entry["name"])
+        if self._session.is_working:
+            with self._session.attempt():
+                self._ledger.note(**entry)
 
 
 @contextmanager
-def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[WandbMirror | None]:
+def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[Mirror | None]:
     """Open the W&B run of `run`, if it has one, and send it the rows that it lacks."""
-    if run["config"]["wandb"] is None:
+    config, mirror = run["config"], None
+    if config["wandb"] is None:
         yield None
         return
-    with _session(run_dir, run["config"]["wandb"], partial(_resume, run)) as mirror:
-        if mirror:
-            for row in read_metrics(run_dir):  # A kill loses what W&B had not yet written.
-                mirror.log_metrics(row, int(row["step"]))
-        yield mirror
-
-
-def fresh_run(
-    folder: Path, project: str, config: dict[str, Any]
-) -> AbstractContextManager[WandbMirror | None]:
-    """Open a new W&B run, for results that are not a pretraining run's."""
-    return _session(folder, project, lambda init, *_: WandbMirror(init(config=config)))
-
-
-@contextmanager
-def _session(run_dir: Path, project: str, start: Start) -> Iterator[WandbMirror | None]:
-    import wandb
-
-    folder = run_dir.resolve() / "wandb"
-    defaults = {
-        "WANDB_ERROR_REPORTING": "false",
-        "WANDB_CACHE_DIR": str(folder / "cache"),
-        "WANDB_DATA_DIR": str(folder / "data"),
-    }
-    added = {name: value for name, value in defaults.items() if name not in os.environ}
-    os.environ |= added
-    mirror, status = None, 1
     try:
-        mirror = _start_or_go_without(run_dir, project, start)
-        yield mirror
-        status = 0
-    except Stopped as stop:
-        status = stop.status
-        if mirror:
-            mirror.attempt("mark_preempting")
-        raise
+        with opened(
+            run_dir,
+            config["wandb"],
+            id=run["id"],
+            config=config | {"loss": loss_name(config)},
+            allow_val_change=True,
+            group=os.environ.get("WANDB_RUN_GROUP", loss_name(config)),
+            tags=[config["model"]["loss"], f"seed {config['seed_everything']}"],
+            resume="allow",  # Offline too: without it, syncing a part replaces the earlier ones.
+        ) as session:
+            mirror = Mirror(session, run_dir, run) if session else None
+            yield mirror
     finally:
         if mirror:
-            mirror.attempt("finish", status)
-            with suppress(Exception):
-                wandb.teardown(status)  # The next run in this process has other folders.
-        for name in added:
-            del os.environ[name]
-
-
-def _start_or_go_without(run_dir: Path, project: str, start: Start) -> WandbMirror | None:
-    import wandb
-    from wandb.errors import UsageError
-
-    def started(mode: Any) -> WandbMirror:
-        settings = wandb.Settings(
-            init_timeout=START_SECONDS,
-            finish_timeout=FINISH_SECONDS,
-            quiet=True,
-            silent=mode != "online",
-            x_disable_meta=True,  # It would hold the command line, and so any signed URL.
-        )
-        options = {"project": project, "name": run_dir.resolve().name, "dir": run_dir, "mode": mode}
-        return start(partial(wandb.init, **options, settings=settings), run_dir, mode == "online")
-
-    try:
-        mode = wandb.setup().settings.mode
-        if mode == "online":
-            try:
-                if wandb.login(prompt=False, verify=False):
-                    return started(mode)
-                rank_zero_info("W&B has no API key")
-            except Exception as error:
-                rank_zero_info(f"W&B cannot start online ({error})")
-            mode = "offline"
-        if mode == "offline":
-            rank_zero_info(f"W&B records offline. Later: wandb sync {run_dir}/wandb/offline-run-*")
-        return started(mode)
-    except UsageError as error:
-        raise InputError(f"--wandb {project}: {error}") from error
-    except Exception as error:
-        rank_zero_info(f"W&B failed ({error}); going on without it, as metrics.csv has all.")
-        return None
-
-
-def _resume(
-    run: dict[str, Any], init: Callable[..., Any], run_dir: Path, is_online: bool
-) -> WandbMirror:
-    config, sent = run["config"], max(offline_steps(run_dir, run["id"]), default=0)
-    started = init(
-        id=run["id"],
-        config=config | {"loss": loss_name(config)},
-        allow_val_change=True,
-        group=os.environ.get("WANDB_RUN_GROUP", loss_name(config)),
-        tags=[config["model"]["loss"], f"seed {config['seed_everything']}"],
-        resume="allow" if is_online else None,
-    )
-    started.define_metric("*", step_metric=AXIS)
-    sent = max(sent, started.summary.get("step", 0) if is_online else 0)
-    return WandbMirror(started, sent=sent, uploads=config["wandb_checkpoints"])
+            mirror.close()

@@ -1,20 +1,25 @@
 """Training metrics, summed on the device so that only a logged step waits for it."""
 
+import math
 import time
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.callbacks import ProgressBar
 from torch import Tensor
 from torch.nn.utils import get_total_norm
 from torch.optim import Optimizer
 
 from cpc import ranks
 from cpc.contrast import Outcome
-from cpc.errors import DivergedError
+from cpc.errors import DivergedError, InputError
+from cpc.runs.launch import seconds_between_validations
 
 SHOWN = "episode_return", "loss", "accuracy"  # Beside the progress bar.
+VALIDATION_HOOKS = "start", "epoch_start", "epoch_end", "end"
 
 
 class Monitor(pl.Callback):
@@ -22,6 +27,7 @@ class Monitor(pl.Callback):
 
     Each row gets what `own` returns on every rank. Every `evaluate_every` steps, and at the last,
     it also gets what `evaluate` returns on rank 0. `waited` gives the seconds spent on data so far.
+    That evaluation is the run's validation: callbacks such as EarlyStopping act after it.
     """
 
     def __init__(
@@ -35,7 +41,20 @@ class Monitor(pl.Callback):
         self._steps_ahead, self._seconds_waited, self._own = steps_ahead, waited, own
         self._evaluate, self.evaluate_every = evaluate, 0
         self._totals: Tensor | None = None  # [3, K]: loss, hits and predictions
+        self._names: set[str] = set()  # Of the figures that this has logged.
         self._seconds = 0.0  # Spent training, over all starts, up to `_logged_time`.
+
+    def attach(self, trainer: pl.Trainer, *, evaluate_every: int | None, default: int) -> None:
+        """Settle how often to evaluate. Call this before the trainer sets up its callbacks."""
+        trainer.check_val_every_n_epoch = None  # Callbacks would wait for the end of an epoch.
+        self._evaluate_seconds = seconds_between_validations(trainer)
+        batches = None if self._evaluate_seconds else trainer.val_check_interval
+        if evaluate_every and (self._evaluate_seconds or isinstance(batches, int)):
+            raise InputError("drop --model.evaluate_every or --trainer.val_check_interval.")
+        if isinstance(batches, int):
+            self.evaluate_every = math.ceil(batches / trainer.accumulate_grad_batches)
+        else:
+            self.evaluate_every = 0 if self._evaluate_seconds else evaluate_every or default
 
     def add(self, outcome: Outcome, windows: int) -> None:
         counts = outcome.step_predictions
@@ -48,7 +67,7 @@ class Monitor(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if self._totals is not None:  # From a checkpoint between two logged steps.
             self._totals = self._totals.to(pl_module.device)
-        self._waited = 0.0
+        self._waited, self._evaluated_time = 0.0, time.perf_counter()
         self._restart(trainer)
 
     def on_before_optimizer_step(
@@ -65,7 +84,7 @@ class Monitor(pl.Callback):
         # The last step is not left to on_train_end, since the progress bar closes before that.
         if self._is_logged(trainer, step := trainer.global_step):
             is_due = step == trainer.max_steps or _is_multiple(step, self.evaluate_every)
-            self._log(trainer, pl_module, evaluate=is_due)
+            self._log(trainer, pl_module, evaluate=is_due or self._is_time_to_evaluate())
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._log(trainer, pl_module, evaluate=True)
@@ -87,6 +106,11 @@ class Monitor(pl.Callback):
         self._totals = torch.stack(totals).sum(dim=0) if totals else None
         self._seconds = state_dict["seconds"]
 
+    def _is_time_to_evaluate(self) -> bool:
+        if not (seconds := self._evaluate_seconds):
+            return False
+        return ranks.from_first(lambda: time.perf_counter() - self._evaluated_time >= seconds)
+
     def _is_logged(self, trainer: pl.Trainer, step: int) -> bool:
         periods = trainer.log_every_n_steps, self.evaluate_every  # type: ignore[attr-defined]
         return step == trainer.max_steps or any(_is_multiple(step, each) for each in periods)
@@ -98,7 +122,8 @@ class Monitor(pl.Callback):
         totals = ranks.total(self._totals).cpu()
         loss, accuracy = totals[:2] / totals[2]
         summary = {"loss": loss.nanmean().item(), "accuracy": accuracy.nanmean().item()}
-        summary = (summary if self._steps_ahead else {}) | self._own()
+        # An agent may have no CPC loss, or only episodes that are too short to predict within.
+        summary = (summary if totals[2].any() else {}) | self._own()
         trained = time.perf_counter()
         held_out = ranks.from_first(self._evaluate) if evaluate else {}
         if held_out:
@@ -113,8 +138,13 @@ class Monitor(pl.Callback):
         }
         for name, values in ("loss", loss), ("accuracy", accuracy):
             steps = zip(self._steps_ahead, values.tolist(), strict=True)
-            metrics |= {f"{name}/step_{ahead}": value for ahead, value in steps}
+            metrics |= {f"{name}/step_{k}": value for k, value in steps if not math.isnan(value)}
         metrics |= held_out
+        self._names |= metrics.keys()
+        # Lightning hands on what callbacks have logged only after this step's row is written.
+        for name, logged in trainer.callback_metrics.items():
+            if name not in self._names:
+                metrics[name] = float(logged)
         self._totals, self._waited = None, waited
         self._restart(trainer)
         for logger in trainer.loggers:
@@ -126,6 +156,9 @@ class Monitor(pl.Callback):
         trainer.callback_metrics.update(
             {name: torch.tensor(each) for name, each in metrics.items()}
         )
+        if evaluate and metrics.get("episodes") != 0:  # An agent has no return until one ends.
+            self._evaluated_time = time.perf_counter()
+            _end_validation(trainer, pl_module)
 
     def _require_finite(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         tensors = [*module.parameters(), *([] if self._totals is None else [self._totals])]
@@ -140,6 +173,22 @@ class Monitor(pl.Callback):
     def _restart(self, trainer: pl.Trainer) -> None:
         self._windows, self._logged_step = 0, trainer.global_step
         self._logged_time = time.perf_counter()
+
+
+def _end_validation(trainer: pl.Trainer, module: pl.LightningModule) -> None:
+    for stopping in trainer.early_stopping_callbacks:
+        if stopping.strict and stopping.monitor not in trainer.callback_metrics:
+            nearest = get_close_matches(stopping.monitor, trainer.callback_metrics, cutoff=0)
+            error = InputError(
+                f"EarlyStopping monitors {stopping.monitor}, which is not logged; choose a column "
+                f"of metrics.csv, such as {', '.join(nearest)}."
+            )
+            error.on_every_rank = True
+            raise error
+    for hook in VALIDATION_HOOKS:
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if not isinstance(callback, ProgressBar):  # There are no validation batches to count.
+                getattr(callback, f"on_validation_{hook}")(trainer, module)
 
 
 def _is_multiple(step: int, period: int) -> bool:

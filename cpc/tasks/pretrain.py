@@ -20,9 +20,11 @@ from cpc.data.module import ShardDataModule
 from cpc.errors import InputError, require_positive
 from cpc.models import Backbone, Context, Encoder, SentenceEncoder
 from cpc.runs import checkpoint as checkpoints
+from cpc.tasks import agreement
+from cpc.tasks.causality import require_causal
 from cpc.tasks.cuda_graph import GraphedLoss
 from cpc.tasks.monitor import Monitor
-from cpc.tasks.plan import make_plan
+from cpc.tasks.plan import Plan, make_plan
 from cpc.tasks.schedule import follow_schedule, require_steps, scheduled
 from cpc.tasks.step import TrainingStep
 from cpc.tasks.yardstick import Yardstick
@@ -93,7 +95,6 @@ class Pretrain(pl.LightningModule):
                 "or more, or leave it out."
             )
         self.backbone = Backbone(encoder, context(encoder.dim))
-        self.backbone.require_causal_norms()
         self._objective_arguments: dict[str, Any] = {
             "latent_dim": encoder.dim,
             "context_dim": self.backbone.context.dim,
@@ -124,7 +125,7 @@ class Pretrain(pl.LightningModule):
         )
         self._evaluate_every = evaluate_every
         self._yardstick: Yardstick | None = None
-        self._step: Callable[..., tuple[Tensor, ...]] | None = None
+        self._step: agreement.Step | None = None
 
     @property
     def data(self) -> ShardDataModule:
@@ -136,6 +137,8 @@ class Pretrain(pl.LightningModule):
         return data
 
     def configure_callbacks(self) -> pl.Callback:
+        default = max(1000, 8000 // self.data.batch_size)
+        self._monitor.attach(self.trainer, evaluate_every=self._evaluate_every, default=default)
         return self._monitor
 
     def setup(self, stage: str) -> None:
@@ -144,8 +147,6 @@ class Pretrain(pl.LightningModule):
             encoder.adopt(self.data.shards.tokeniser())
         pool = self.objective.pool(self.data.batch_size)
         self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
-        usual = max(1000, 8000 // self.data.batch_size)
-        self._monitor.evaluate_every = self._evaluate_every or usual
         if data := self.data.held_out:
             self._yardstick = Yardstick(self.backbone, self.objective, data, self.data.shards)
 
@@ -176,10 +177,12 @@ class Pretrain(pl.LightningModule):
         gradient_clip_algorithm: str | None = None,
     ) -> None:
         """Clip here: Lightning refuses to with a fused optimiser, even with no loss scaling."""
-        if gradient_clip_val and gradient_clip_algorithm == "value":
+        if gradient_clip_val is None or gradient_clip_val <= 0:  # As in Lightning, that is off.
+            return
+        if gradient_clip_algorithm == "value":
             nn.utils.clip_grad_value_(self.parameters(), gradient_clip_val)
-        elif gradient_clip_val:
-            nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val, foreach=True)
+        else:
+            nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val)
 
     def on_train_start(self) -> None:
         follow_schedule(self.trainer)
@@ -217,7 +220,7 @@ class Pretrain(pl.LightningModule):
         if self._compile is None:  # A run keeps the choice of its first start.
             self._compile = checkpoint[checkpoints.KEY].get("compiled")
 
-    def _build_step(self, batch: Batch) -> Callable[..., tuple[Tensor, ...]]:
+    def _build_step(self, batch: Batch) -> agreement.Step:
         plan = make_plan(
             self.trainer,
             self.backbone,
@@ -228,6 +231,7 @@ class Pretrain(pl.LightningModule):
             pieces=self._recompute,
         )
         self._compile = plan.compiled
+        require_causal(self.backbone, batch.inputs, is_resumed=self.global_step > 0)
         weights = sum(each.numel() for each in self.parameters())
         held = len(set(data.unseen.files)) if (data := self.data.held_out) else "no"
         with tqdm.external_write_mode():  # The progress bar is already drawn.
@@ -235,12 +239,32 @@ class Pretrain(pl.LightningModule):
                 f"{weights:,} weights, loss {self.objective.loss}, {held} training files held out\n"
                 + plan.summary
             )
-        step = TrainingStep(
-            self.backbone, self.objective, compiled=plan.compiled, pieces=plan.pieces
-        )
-        if plan.graphed:
-            return GraphedLoss(step, batch.inputs, batch.lengths, self._reseed(batch))
-        return step.forward  # Keeping the module would put every weight in checkpoints twice.
+        if plan.compiled or plan.graphed:
+            error, where, tuned = self._try_tuned_step(plan, batch)
+            if error <= agreement.tolerance(self.device.type):
+                return tuned
+            with tqdm.external_write_mode():
+                rank_zero_info(
+                    f"Warning: the tuned step is off by {error:.0%} in {where}, so this run takes "
+                    "the plain one, with no compilation or graph; please report `cpc check`."
+                )
+        # Keeping the module itself would put every weight in checkpoints twice.
+        return self._training_step(compiled=False, pieces=plan.pieces).forward
+
+    def _try_tuned_step(self, plan: Plan, batch: Batch) -> tuple[float, str, agreement.Step]:
+        """Build the tuned step. Also give its largest error on any rank, and where that lies."""
+        inputs, plain = (batch.inputs, batch.lengths), self._training_step(False, plan.pieces)
+        with agreement.on_trial(self):
+            want = agreement.measure(plain, plain, *inputs, self._reseed(batch))
+            module = self._training_step(plan.compiled, plan.pieces)
+            tuned: agreement.Step = module.forward
+            if plan.graphed:
+                tuned = GraphedLoss(module, *inputs, self._reseed(batch))
+            got = agreement.measure(tuned, module, *inputs, self._reseed(batch))
+        return *max(ranks.from_all(agreement.largest_error(got, want))), tuned
+
+    def _training_step(self, compiled: bool, pieces: int) -> TrainingStep:
+        return TrainingStep(self.backbone, self.objective, compiled=compiled, pieces=pieces)
 
     def _reseed(self, batch: Batch) -> Tensor:
         """Make all randomness depend on the batch alone, and give its noise for augmentation."""

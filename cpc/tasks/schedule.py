@@ -16,15 +16,20 @@ def require_steps(trainer: pl.Trainer) -> None:
         raise InputError("16-bit weights lose small updates; use precision bf16-mixed.")
 
 
+def rate_factor(step: int, *, steps: int, warmup_steps: int, decay_share: float) -> float:
+    """The rate rises over `warmup_steps`, holds, and falls to zero over the last `decay_share`."""
+    rising = (step + 1) / max(1, warmup_steps)
+    falling = (steps - step) / (decay_share * steps) if decay_share else 1.0
+    return max(0.0, min(1.0, rising) * min(1.0, falling))
+
+
 def scheduled(
     optimizer: Optimizer, *, steps: int, warmup_steps: int, decay_share: float
 ) -> OptimizerLRSchedulerConfig:
-    """The rate rises over `warmup_steps`, holds, and falls to zero over the last `decay_share`."""
+    """Have the optimiser follow `rate_factor` at every step."""
 
     def factor(step: int) -> float:
-        rising = (step + 1) / max(1, warmup_steps)
-        falling = (steps - step) / (decay_share * steps) if decay_share else 1.0
-        return max(0.0, min(1.0, rising) * min(1.0, falling))
+        return rate_factor(step, steps=steps, warmup_steps=warmup_steps, decay_share=decay_share)
 
     schedule = LambdaLR(optimizer, factor)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -1,5 +1,7 @@
 """The computation of one pretraining step, apart from Lightning."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -21,7 +23,9 @@ class TrainingStep(nn.Module):
         self.backbone, self.objective, self._pieces = backbone, objective, pieces
         objective.compiled = compiled
         views = type(backbone.encoder).training_views
-        self._views = torch.compile(views, dynamic=False) if compiled else views
+        # A user's dropout must draw as it does uncompiled, so that the two can be compared.
+        options: dict[str, Any] = {"fallback_random": True}
+        self._views = torch.compile(views, dynamic=False, options=options) if compiled else views
 
     def forward(self, inputs: Tensor, lengths: Tensor, noise: Tensor) -> Outcome:
         encoder = self.backbone.encoder

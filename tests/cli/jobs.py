@@ -8,7 +8,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,7 +70,13 @@ def _become_job(log, launcher, arguments, before, environment, folder):
     rank_zero_only.rank = _get_rank() or 0  # Lightning reads it from the environment on import.
     sys.argv[1:] = arguments
     exec(before, {})
-    runpy.run_module(launcher, run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(launcher, run_name="__main__", alter_sys=True)
+    except Exception:  # As Python does, print the error first, and then wait for other threads.
+        traceback.print_exc()
+        sys.exit(1)
+    finally:
+        threading._shutdown()
 
 
 def eventually(condition):
@@ -85,13 +93,15 @@ def free_port():
 
 
 class Fault(pl.Callback):
-    """Within step `step`, rank `rank` signals itself or its whole group, then sleeps."""
+    """Within step `step`, rank `rank` fails, or signals itself or its group and sleeps."""
 
     def __init__(self, name: str, step: int, rank: int = 0, group: bool = False, sleep: float = 0):
         self.name, self.step, self.rank, self.group, self.sleep = name, step, rank, group, sleep
 
     def on_before_backward(self, trainer, *_):
         if (trainer.global_step + 1, trainer.global_rank) == (self.step, self.rank):
+            if self.name == "error":
+                raise ZeroDivisionError("a fault of this rank alone")
             if self.name:
                 os.kill(0 if self.group else os.getpid(), signal.Signals[self.name])
             time.sleep(self.sleep)

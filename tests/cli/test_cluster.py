@@ -78,6 +78,20 @@ def test_two_nodes_stop_together_and_notice_a_death(fit_arguments, run, tmp_path
     assert_close_runs(tmp_path / "node0", run)  # Its pools of two are each a rank's batch.
 
 
+@pytest.mark.parametrize("failing", [0, 1])
+def test_one_ranks_error_ends_a_rank_that_would_never_notice(
+    fit_arguments, tmp_path, start_ranks, failing
+):
+    """The sleep stands for a collective of NCCL's, which waits whatever becomes of its peers."""
+    faults = fault("error", 2, rank=failing), fault("", 2, rank=1 - failing, sleep=1000)
+    callbacks = [json.loads(each[1])[0] for each in faults]
+    options = ["--trainer.devices", 2, "--trainer.callbacks", json.dumps(callbacks)]
+    stuck_at_exit = "import atexit, time; atexit.register(time.sleep, 1000)"
+    jobs = start_ranks(2, fit_arguments(tmp_path / "a", *options), before=stuck_at_exit)
+    assert "a fault of this rank alone" in jobs[failing].ends_with(1)
+    assert f"as rank {failing} failed" in jobs[1 - failing].ends_with(1, within=30)
+
+
 def test_gathered_ranks_equal_one_process_which_can_take_over(fit_arguments, tmp_path, start):
     one, two = tmp_path / "one", tmp_path / "two"
     assert main(fit_arguments(one, *GATHERED, "--data.batch_size", 8)) == 0
@@ -112,7 +126,10 @@ def test_slurm_jobs_in_one_folder_keep_apart(fit_arguments, run, tmp_path, start
     shutil.copy(run / "checkpoints/last.ckpt", "hpc_ckpt_1.ckpt")  # Lightning would resume this.
     options = ["--trainer.devices", 2, "--data.batch_size", 2]
     arguments, port = fit_arguments("a", *options, *fault("SIGUSR1", 1, rank=1)), free_port()
-    for task in [start(arguments, MASTER_PORT=port, **slurm(task)) for task in (0, 1)]:
+    # salloc names its job so. And srun sends SIGTERM to the other tasks when one has exited.
+    variables = {"MASTER_PORT": port, "SLURM_JOB_NAME": "interactive"}
+    terminated = "import atexit, os; atexit.register(os.kill, os.getpid(), 15)"
+    for task in [start(arguments, before=terminated, **(slurm(n) | variables)) for n in (0, 1)]:
         task.ends_with(138)
     for name, value in slurm(0, tasks=1, job=42).items():
         monkeypatch.setenv(name, value)
@@ -133,6 +150,8 @@ def test_slurm_jobs_in_one_folder_keep_apart(fit_arguments, run, tmp_path, start
             ["--trainer.devices", 2],
             "put `srun` before",
         ),
+        (slurm(0) | {"SLURM_STEP_ID": "4294967290"}, ["--trainer.devices", 2], "put `srun` before"),
+        (slurm(0) | {"SLURM_JOB_NAME": "interactive"}, [], "the job has 2 processes"),
         ({"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "2", "LOCAL_RANK": "0"}, [], "has 2 processes"),
     ],
 )

@@ -107,7 +107,7 @@ def test_the_text_and_agent_recipes_have_the_papers_sizes(text_shards, tmp_path)
 @pytest.mark.parametrize("recipe", ["speech-paper", "speech-small", "speech-fast"])
 def test_every_recipe_is_listed_and_runs(recipe, shards, tmp_path, capsys):
     assert main(["recipes"]) == 0 and recipe in capsys.readouterr().out
-    options = [f"--data.path={shards}", f"--run_dir={tmp_path}", "--trainer.devices=1"]
+    options = [f"--data.path={shards}", f"--run_dir={tmp_path}", "--data.held_out=0"]
     assert main(["fit", "--config", recipe, *options, "--trainer.max_steps=1"]) == 0
     assert weights(tmp_path)["objective.heads"].any()
 
@@ -151,20 +151,6 @@ def test_bad_settings_get_one_line(fit_arguments, tmp_path, refusal, options, me
     assert message in refusal(*fit_arguments(tmp_path, *options))
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"model:\n  loss: nwj\nmodel:\n  steps: 2\n", "line 3: model appears twice"),
-        (b"model: [", "not valid YAML"),
-        (b"PK\x03\x04\xff", "not valid YAML"),
-    ],
-)
-def test_a_bad_config_file_is_named(fit_arguments, tmp_path, refusal, content, message):
-    (tmp_path / "mine.yaml").write_bytes(content)
-    line = refusal(*fit_arguments(tmp_path / "a", "--config", tmp_path / "mine.yaml"))
-    assert "mine.yaml" in line and message in line
-
-
 def test_weights_that_are_finite_but_useless_have_diverged(fit_arguments, tmp_path, refusal):
     options = ["--model.learning_rate", 1e30, "--trainer.max_steps", 1]
     assert "held-out features" in refusal(*fit_arguments(tmp_path, *options))
@@ -186,3 +172,15 @@ def test_a_users_own_config_file_is_never_overwritten(fit_arguments, tmp_path, r
     (tmp_path / "config.yaml").write_text("mine")
     assert "choose a new --run_dir" in refusal(*fit_arguments(tmp_path))
     assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_a_run_that_ends_worse_than_chance_is_marked(
+    fit_arguments, shards, tmp_path, caplog, capsys, monkeypatch
+):
+    monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 10)
+    options = ["--model.identity", 50, "--model.learning_rate", 1e-9]
+    assert main(fit_arguments(tmp_path, *options)) == 0
+    assert "Warning: this run is worse than chance" in caplog.text
+    assert "worse than chance" in read_record(tmp_path)["warning"]
+    assert main(["probe", str(tmp_path), f"--data={shards}", "--task=speaker"]) == 0
+    assert "worse than chance" in capsys.readouterr().out

@@ -21,6 +21,9 @@ class Leaky(models.ConvNetEncoder):
         super().__init__(**options)
         self.norm = torch.nn.BatchNorm2d(3)
 
+    def encode(self, patches):
+        return super().encode(self.norm(patches))
+
 
 def test_the_recipes_have_their_stated_sizes(image_shards, tmp_path):
     def model(recipe):
@@ -37,10 +40,13 @@ def test_the_recipes_have_their_stated_sizes(image_shards, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["image-paper", "image-v2"])
-def test_the_large_recipes_take_a_step(recipe, image_shards, tmp_path):
+def test_the_large_recipes_take_a_step(recipe, image_shards, tmp_path, start):
     options = [f"--data.path={image_shards}", f"--run_dir={tmp_path}", "--trainer.devices=1"]
     options += ["--data.batch_size=1", "--data.held_out=0", "--trainer.max_steps=1"]
-    assert main(["fit", "--config", recipe, *options]) == 0
+    # In a process of its own, since the gigabytes that it keeps would slow every later fork.
+    start(
+        ["fit", "--config", recipe, *options, "--trainer.precision=32-true", "--keep_checkpoints=0"]
+    ).ends_with(0)
     assert weights(tmp_path)["objective.heads"].any()
 
 
@@ -84,7 +90,7 @@ def test_activations_are_recomputed_where_memory_is_short(
         (["--model.negatives", "same_speaker"], "has no speakers"),
         (["--model.context", "cpc.models.GRUContext"], "reads sequences"),
         (["--data.decoder.size", 6], "sides of at least 8"),
-        (["--model.encoder", f"{__name__}.Leaky"], "batch norm"),
+        (["--model.encoder", f"{__name__}.Leaky"], "Leaky sees the other inputs of its batch"),
         (["--model.encoder.grey", 30], "grey=30"),
     ],
 )

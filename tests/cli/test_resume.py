@@ -8,6 +8,7 @@ import torch
 
 from cpc.cli import fit, main
 from cpc.data.synthetic import write_corpus
+from cpc.report.study import Study
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
 from tests.cli.jobs import eventually, fault
@@ -214,3 +215,17 @@ def test_an_unwritable_folder_stops_the_run_before_its_first_step(fit_arguments,
     (tmp_path / "checkpoints").write_text("a file in the way, which stops even root")
     assert "checkpoints" in refusal(*fit_arguments(tmp_path))
     assert not (tmp_path / "metrics.csv").exists()
+
+
+def test_an_extension_changes_the_record_only_once_it_has_saved(
+    fit_arguments, run, finished, start
+):
+    longer = fit_arguments(finished, "--trainer.max_steps", 1000)
+    start([*longer, *fault("SIGKILL", 9)]).ends_with(-9)
+    assert metrics(finished)[-1]["step"] == 8 and read_record(finished) == read_record(run)
+    assert (finished / "config.yaml").read_text() == (run / "config.yaml").read_text()
+    (variant,) = Study.read([finished]).variants
+    assert (variant.label, variant.runs[0].step) == ("InfoNCE", 6)
+    assert main(fit_arguments(finished)) == 0 and metrics(finished) == metrics(run)
+    assert main([*longer, *fault("SIGTERM", 7)]) == 143
+    assert read_record(finished)["config"]["trainer"]["max_steps"] == 1000

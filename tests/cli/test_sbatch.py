@@ -18,7 +18,7 @@ def submit(folder, script, *arguments, status=0):
     variables = {f"SLURM_{name}": value for name, value in JOB.items()}
     variables["PATH"] = f"{folder}:{os.environ['PATH']}"
     command = ["bash", SCRIPTS / script, *arguments]
-    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    result = subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True)
     assert result.returncode == status
     return result.stdout.splitlines()
 
@@ -39,3 +39,10 @@ def test_an_array_task_trains_and_probes_its_own_run(tmp_path):
     fit, *probes = submit(tmp_path, "sweep.sbatch", "shards", "out", "--config", "speech-fast")
     assert "out/nwj-seed1|--model.loss|nwj|--seed_everything|1|--config|speech-fast|" in fit
     assert ["probe|out/nwj-seed1|" in each for each in probes] == [True, True]
+
+
+def test_an_array_task_refuses_a_recipe_that_was_edited(tmp_path):
+    for rate, status in (0.1, 0), (0.1, 0), (0.2, 1):
+        (tmp_path / "my recipe.yaml").write_text(f"model: {{learning_rate: {rate}}}")
+        calls = submit(tmp_path, "sweep.sbatch", "a", "b", "--config=my recipe.yaml", status=status)
+        assert bool(calls) == (status == 0)

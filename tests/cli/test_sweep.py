@@ -8,9 +8,12 @@ import yaml
 
 from cpc.cli import bundled, main, sweep
 from cpc.cli.fit import FitCLI
+from cpc.cli.frozen import require_same_recipes
 from cpc.cli.grid import cells
 from cpc.cli.jobs import Jobs
+from cpc.errors import InputError
 from cpc.runs.checkpoint import Checkpoint
+from cpc.runs.directory import read_record
 from cpc.tasks.probe import evaluation
 from tests.cli.jobs import eventually
 from tests.cli.outputs import metrics
@@ -25,7 +28,7 @@ def sweep_arguments(fit_arguments, tmp_path):
 @pytest.fixture
 def in_this_process(monkeypatch):
     monkeypatch.setattr(evaluation, "MIN_STEPS", 50)
-    monkeypatch.setattr(Jobs, "_run", lambda self, command, count: main(command))
+    monkeypatch.setattr(Jobs, "_run", lambda self, command, *_: main(command))
     inline = nullcontext(SimpleNamespace(map=map))  # Signal handlers need the main thread.
     monkeypatch.setattr("cpc.cli.jobs.ThreadPoolExecutor", lambda _: inline)
 
@@ -71,6 +74,34 @@ def test_a_sweep_probes_each_run_once_and_compares(sweep_arguments, tmp_path, in
     assert (tmp_path / "s/report/table.md").read_text().count("(n=2)") == 2
 
 
+def test_a_sweep_keeps_the_settings_that_it_began_with(
+    sweep_arguments, tmp_path, in_this_process, monkeypatch
+):
+    (recipe := tmp_path / "mine.yaml").write_text("model: {learning_rate: 3e-3}")
+
+    def edit_after(self, command, *_):
+        status = main(command)
+        recipe.write_text("model: {learning_rate: 1e-7}")
+        return status
+
+    monkeypatch.setattr(Jobs, "_run", edit_after)
+    options = ["--config", recipe, "--losses", "infonce", "nwj", "--seeds", 0, "--tasks"]
+    assert main(sweep_arguments(*options)) == 0
+    configs = [read_record(run)["config"] for run in tmp_path.glob("s/*_seed0")]
+    assert [config["model"]["learning_rate"] for config in configs] == [0.003, 0.003]
+    assert [config["trainer"]["devices"] for config in configs] == [1, 1]  # Not every GPU.
+
+
+def test_an_agents_later_trial_refuses_an_edited_recipe(tmp_path):
+    (recipe := tmp_path / "mine.yaml").write_text("model: {learning_rate: 3e-3}")
+    for _ in range(2):
+        require_same_recipes([f"--config={recipe}"], tmp_path, "a")
+    recipe.write_text("model: {learning_rate: 1e-7}")
+    require_same_recipes([f"--config={recipe}"], tmp_path, "b")
+    with pytest.raises(InputError, match="has changed since sweep a began"):
+        require_same_recipes([f"--config={recipe}"], tmp_path, "a")
+
+
 def test_a_diverged_run_fails_alone(sweep_arguments, tmp_path, in_this_process, refusal):
     options = ["--losses", "infonce", "--seeds", 0, "--vary", "model.learning_rate=1e30,0.001"]
     line = refusal(*sweep_arguments(*options, "--tasks", "speaker"))
@@ -85,7 +116,8 @@ def test_a_signal_saves_every_running_job_and_starts_no_other(sweep_arguments, t
     job.signal(signal.SIGUSR1)
     job.ends_with(138)
     runs = list((tmp_path / "s").iterdir())
-    assert len(runs) == 2 and not job.survivors()
+    assert len(runs) == 2
+    eventually(lambda: not job.survivors())
     assert all(Checkpoint.read(run).step >= metrics(run)[-1]["step"] for run in runs)
 
 
@@ -100,7 +132,8 @@ def test_a_signal_saves_every_running_job_and_starts_no_other(sweep_arguments, t
         (["--vary", "model.loss=nwj"], "use --losses"),
         (["--grid", "loses"], "try losses"),
         (["--seeds", *range(400)], "over 1,000"),
-        (["--model.step", "3"], "`cpc fit` ended with status 1"),
+        (["--model.step", "3"], "did you mean --model.steps?"),
+        (["--model.steps", "30"], "`cpc fit` ended with status 1"),
     ],
 )
 def test_a_bad_sweep_gets_one_line(sweep_arguments, refusal, in_this_process, options, message):

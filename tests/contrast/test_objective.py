@@ -149,3 +149,20 @@ def test_the_score_matrix_is_never_whole():
 def test_too_short_a_window_is_refused():
     with pytest.raises(InputError, match="cannot predict 4 ahead in 4 positions"):
         Objective(2, 2, steps=4)(torch.zeros(1, 4, 2), torch.zeros(1, 4, 2))
+
+
+@pytest.mark.parametrize("loss", ["infonce", "i_alpha"])
+@pytest.mark.parametrize("context_dim", [8, 24])
+def test_bfloat16_keeps_the_gradient_of_latents_that_are_nearly_alike(loss, context_dim):
+    """As on noise. What the latents share cancels in the true gradient, and must after rounding."""
+    objective = Objective(
+        16, context_dim, loss=loss, alpha=1 if loss == "i_alpha" else None, steps=2
+    )
+    c = (torch.randn(context_dim) + 0.1 * torch.randn(2, 60, context_dim)).bfloat16()
+    z = (torch.randn(16) + 0.1 * torch.randn(2, 60, 16)).bfloat16()
+    gradients = []
+    for is_mixed in True, False:
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            outcome = objective(*((c, z) if is_mixed else (c.float(), z.float())))
+        gradients += torch.autograd.grad(outcome.loss, objective.heads)
+    assert (gradients[0] - gradients[1]).norm() < 0.1 * gradients[1].norm()

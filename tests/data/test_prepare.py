@@ -113,7 +113,7 @@ def test_a_killed_prepare_leaves_nothing_complete_and_can_be_run_again(tmp_path)
         tmp_path / "shards",
     ]
     assert subprocess.run(command).returncode == 9
-    assert {path.suffix for path in (tmp_path / "shards").iterdir()} == {".partial"}
+    assert {path.suffix for path in tmp_path.glob("shards/[!.]*")} == {".partial"}
     assert len(prepare(tmp_path).index) == 1
 
 

@@ -33,7 +33,9 @@ PROTOCOL |= {"classes": 20, "files": {"train": 9, "dev": 1, "test": 2}, "data_cr
 def forge(run, tmp_path):
     """A copy of a real run, with other settings and made-up probe results."""
 
-    def forged(name, accuracy, *, seed=0, step=6, failure=None, protocol=(), record=(), **model):
+    def forged(
+        name, accuracy, *, seed=0, step=6, failure=None, protocol=(), record=(), seen=0, **model
+    ):
         folder = tmp_path / "runs" / name
         if not folder.exists():
             shutil.copytree(run, folder)
@@ -42,7 +44,7 @@ def forge(run, tmp_path):
         content["config"]["model"] |= model
         (folder / "run.json").write_text(json.dumps(content))
         result = {"version": 2, "run_id": name, "step": step, "accuracy": accuracy, "network": {}}
-        result |= {"protocol": PROTOCOL | dict(protocol), "test_files_seen_in_pretraining": 0}
+        result |= {"protocol": PROTOCOL | dict(protocol), "test_files_seen_in_pretraining": seen}
         details = {"cpc": {"accuracy": accuracy}, "mfcc": {"accuracy": 0.25}}
         result |= {"baselines": {"mfcc": 0.25}, "details": details}
         (folder / f"{len(list(folder.iterdir()))}.json").write_text(json.dumps(result))
@@ -92,6 +94,48 @@ def test_only_like_and_whole_runs_are_averaged(forge, tmp_path):
     rows = [row for row in table_of(tmp_path).rows if not row.is_baseline]
     assert [(row.cells[0].mean, row.failed) for row in rows] == [(50, 1), (60, 0), (30, 0)]
     assert "unfinished at step 4" in rows[2].label
+
+
+def test_a_caution_goes_wherever_its_figure_goes(forge, tmp_path, capsys):
+    forge("clean", 0.5)
+    forge("leaky", 0.9, loss="nwj", seen=2)
+    rows = forge("noise", 0.1, loss="i_alpha") / "metrics.csv"
+    table = list(csv.DictReader(rows.read_text().splitlines()))
+    table[-1] |= {"loss": "6.2", "rankme/c": "1.08"}
+    rows.write_text("".join(",".join(r) + "\n" for r in [table[0], *map(dict.values, table)]))
+    assert main(["compare", str(tmp_path / "runs"), "--out", str(tmp_path)]) == 0
+    texts = {
+        name: (tmp_path / name).read_text() for name in ("index.html", "table.md", "table.tex")
+    }
+    for text in *texts.values(), capsys.readouterr().out:
+        assert "Note 1. noise is worse than chance" in text and "has collapsed" in text
+        assert "Note 2. Pretraining saw 2 of the 2 test files" in text and "(note 2)" in text
+    assert "| 90.0 (n=1) (note 2) |" in texts["table.md"] and "| 50.0 (n=1) |" in texts["table.md"]
+    assert texts["table.md"].index("NWJ") < texts["table.md"].index("**Baselines**")
+    clean, noise, leaky, mfcc = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
+    assert "saw 2 of" in leaky["cautions"] and "worse than chance" in noise["cautions"]
+    assert (clean["cautions"], clean["kind"], mfcc["kind"]) == ("", "variant", "baseline")
+
+
+def test_runs_that_differ_in_more_than_settings_are_not_pooled(fit_arguments, forge, tmp_path):
+    forge("a", 0.5)
+    extended = tmp_path / "runs/extended"
+    for steps in 4, 6:
+        options = ["--seed_everything", 1, "--trainer.max_steps", steps]
+        assert main(fit_arguments(extended, *options)) == 0
+    for seed, name in (2, "pytorch_lightning.callbacks.LearningRateMonitor"), (3, "mine.Freeze"):
+        record = read_record(folder := forge(name, 0.5, seed=seed))
+        record["config"]["trainer"]["callbacks"] = [{"class_path": name}]
+        (folder / "run.json").write_text(json.dumps(record))
+    variants = Study.read([tmp_path / "runs"]).variants
+    assert [[run.seed for run in variant.runs] for variant in variants] == [[0, 2], [1], [3]]
+    assert "(extended after step 4)" in variants[1].label and "mine.Freeze" in variants[2].label
+
+
+def test_a_probe_from_before_an_extension_is_not_the_final_one(forge, tmp_path):
+    forge("a", 0.5, step=4)
+    table = table_of(tmp_path)
+    assert table.rows[0].cells == [None] and "last probed at step 4" in " ".join(table.notes)
 
 
 class Page(HTMLParser):

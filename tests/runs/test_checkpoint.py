@@ -12,8 +12,8 @@ from cpc.cli import main
 from cpc.data.decoders import AudioWindows
 from cpc.data.module import ShardDataModule
 from cpc.errors import InputError
+from cpc.files import replacing
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.files import replacing
 from cpc.tasks.pretrain import Pretrain
 
 OWN_ENCODER = """

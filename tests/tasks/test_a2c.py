@@ -222,7 +222,10 @@ def test_each_environment_is_compared_with_its_own_plain_agent(tmp_path):
         folder = tmp_path / f"runs/{env}{loss}{seed}"
         assert main(fit(folder, *options, env=["Clock-v0", "Cue-v0"][env])) == 0
     assert main(["compare", str(tmp_path / "runs"), "--out", str(tmp_path)]) == 0
-    table = {row["features"]: row for row in csv.DictReader((tmp_path / "table.csv").open())}
+    table = {
+        row["features"]: row
+        for row in csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
+    }
     assert list(table) == [f"{e}-v0: {l}" for e in ("Clock", "Cue") for l in ("no CPC", "InfoNCE")]  # noqa: E741
     means = {
         folder.name: np.mean([row["episode_return"] for row in read_metrics(folder)])
@@ -232,3 +235,12 @@ def test_each_environment_is_compared_with_its_own_plain_agent(tmp_path):
     got = table["Cue-v0: InfoNCE"]["Mean return over training: difference"]
     assert float(got) == pytest.approx(gain, abs=1e-4)
     assert (tmp_path / "index.html").read_text().count("<img") == 1
+
+
+def test_one_step_episodes_log_no_cpc_loss_and_say_why(tmp_path, caplog, capsys):
+    assert main(fit(tmp_path / "a", "--trainer.max_steps", 4, env="Bandit-v0")) == 0
+    assert "nothing to predict" in caplog.text
+    assert "nan" not in (tmp_path / "a/metrics.csv").read_text()
+    assert main(["compare", str(tmp_path / "a"), "--out", str(tmp_path)]) == 0
+    table = capsys.readouterr().out
+    assert "nothing to predict" in table and "nan" not in table

@@ -28,6 +28,13 @@ class Operators(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
+def compiling_with(backend, compile=torch.compile):
+    """torch.compile with another backend, which takes none of Inductor's options."""
+    return lambda function, **options: compile(
+        function, **(options | {"backend": backend, "fullgraph": True, "options": None})
+    )
+
+
 def parts(encoder, loss="nwj", **options):
     objective = Objective(8, 4, steps=3, loss=loss, **options)
     torch.nn.init.normal_(objective.heads)
@@ -37,7 +44,7 @@ def parts(encoder, loss="nwj", **options):
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_the_compiled_step_is_the_same_and_compiles_once_with_no_break(encoder, monkeypatch):
     counter = CompileCounterWithBackend("aot_eager")
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
+    monkeypatch.setattr(torch, "compile", compiling_with(counter))
     torch.compiler.reset()
     scoring._prepared.cache_clear()
     backbone, objective = parts(encoder)
@@ -84,7 +91,7 @@ def test_an_image_step_traces_whole_reads_nothing_back_and_may_recompute(encoder
         want = gradients(*image_step(encoder, compiled=False))
     waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert not [each for each in operators.seen if waits & set(each.tags)]
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    monkeypatch.setattr(torch, "compile", compiling_with("eager"))
     torch.compiler.reset()
     for options in {"compiled": False, "pieces": 2}, {"compiled": True, "pieces": 3}:
         got = gradients(*image_step(encoder, **options))

@@ -34,6 +34,13 @@ class Cue(gymnasium.Env):
         return 2, float(self.time == 3 and action == self.cue), self.time == 3, False, {}
 
 
+class Bandit(Cue):
+    """Every episode is one step."""
+
+    def step(self, action):
+        return 2, float(action == self.cue), True, False, {}
+
+
 class Anything(gymnasium.Env):
     def __init__(self, image=(20, 120, 3)):
         self.observation_space = spaces.Dict(
@@ -55,5 +62,5 @@ class Anything(gymnasium.Env):
         return self.observation_space.sample(), 0.0, False, False, {}
 
 
-for kind in Clock, Cue, Anything:
+for kind in Clock, Cue, Bandit, Anything:
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=7)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from cpc.files import replacing
 from cpc.report.drawing import add_legend
-from cpc.runs.files import replacing
-from cpc.runs.wandb_log import WandbMirror
+from cpc.runs.wandb_session import Session
 
 Cell = str | float | int | None
 
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
         lines = [self.header, ["---"] * len(self.header), *(map(_text, row) for row in self.rows)]
         return f"{self.caption}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
-    def write(self, folder: Path, mirror: WandbMirror | None) -> None:
+    def write(self, folder: Path, session: Session | None) -> None:
         csv.writer(table := io.StringIO(), lineterminator="\n").writerows([self.header, *self.rows])
         for suffix, text in ("md", self.markdown()), ("csv", table.getvalue()):
             with replacing(folder / f"{self.name}.{suffix}") as file:
@@ -35,12 +35,12 @@ class Finding(NamedTuple):
             add_legend(self.figure)
             with replacing(picture) as file:
                 self.figure.savefig(file, format="png", dpi=130)
-        if mirror:
+        if session:
             import wandb
 
             table_ = wandb.Table([*self.header], self.rows, allow_mixed_types=True)
             pictures = {f"{self.name}/figure": wandb.Image(picture)} if self.figure else {}
-            mirror.log({f"{self.name}/table": table_, **pictures}, 0)
+            session.log({f"{self.name}/table": table_, **pictures}, 0)
 
 
 def _text(cell: Cell) -> str:

@@ -13,11 +13,11 @@ from scipy.ndimage import uniform_filter1d
 from tqdm import tqdm
 
 from cpc import bounds
+from cpc.files import replacing
 from cpc.hardware import keep_freed_memory, usable_cores
 from cpc.processes import end_with_parent
 from cpc.report.drawing import GREY, colour, draw_level, panels
 from cpc.report.mi.finding import Cell, Finding
-from cpc.runs.files import replacing
 from cpc.tasks.mi.arrays import read_array
 from cpc.tasks.mi.gaussians import LEVELS, TASKS
 from cpc.tasks.mi.staircase import BATCH, Climb

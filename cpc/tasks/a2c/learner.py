@@ -17,8 +17,10 @@ from cpc.data.environments import Environments, Layout
 from cpc.errors import InputError, require_positive
 from cpc.models import Agent, Backbone, Context, Encoder, ObservationEncoder, Policy
 from cpc.runs import checkpoint as checkpoints
+from cpc.runs.health import NO_PREDICTIONS
 from cpc.tasks.a2c.returns import RewardScale, advantages
 from cpc.tasks.a2c.rollout import Player, Rollout
+from cpc.tasks.causality import require_causal
 from cpc.tasks.monitor import Monitor
 from cpc.tasks.schedule import follow_schedule, require_steps, scheduled
 
@@ -82,7 +84,6 @@ class A2C(pl.LightningModule):
             raise InputError(f"steps={steps} must be under unroll={unroll}; change one.")
         network = encoder(layout.image, layout.reals, layout.flags)
         self.backbone = Backbone(network, context(network.dim))
-        self.backbone.require_causal_norms()
         self.policy = Policy(self.backbone.context.dim, layout.choices, layout.real_actions)
         self.objective = (
             None
@@ -117,6 +118,8 @@ class A2C(pl.LightningModule):
         return environments
 
     def configure_callbacks(self) -> pl.Callback:
+        default = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        self._monitor.attach(self.trainer, evaluate_every=None, default=default)
         return self._monitor
 
     def setup(self, stage: str) -> None:
@@ -152,6 +155,8 @@ class A2C(pl.LightningModule):
         if self._seen is not None and isinstance(self.backbone.encoder, ObservationEncoder):
             self.backbone.encoder.observe(self._seen)
         rollout = self._player.play(self.unroll)
+        if self._seen is None:
+            require_causal(self.backbone, rollout.observations, is_resumed=self.global_step > 0)
         self._seen = rollout.observations
         figures, outcome = self.losses(rollout)
         self._totals.append(torch.stack(figures).detach())
@@ -174,6 +179,10 @@ class A2C(pl.LightningModule):
         if self.objective is None:
             return figures, Outcome(gains.new_zeros(()), *gains.new_zeros(3, 0))
         return figures, self.objective(c, z, rollout.episodes)
+
+    def on_train_end(self) -> None:
+        if self.objective and "loss" not in self.trainer.callback_metrics:
+            rank_zero_info(f"Warning: {NO_PREDICTIONS}.")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         about = checkpoints.describe(self.backbone)

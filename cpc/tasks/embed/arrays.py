@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpc.runs.files import replacing
+from cpc.files import replacing
 
 
 class ArrayWriter:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cpc.errors import InputError
-from cpc.runs.files import replacing
+from cpc.files import exists, replacing
 from cpc.tasks.embed.arrays import ArrayWriter
 
 VERSION = 1
@@ -34,13 +34,11 @@ class FeatureFolder:
 
     def claim(self, sources: Mapping[str, Path]) -> dict[str, Path]:
         """Refuse to mix or to overwrite anything else's files. Returns what is not yet done."""
-        if (self.path / ABOUT).exists():
+        if exists(self.path / ABOUT):
             self._require_same_model()
             self._read_ledger()
-        elif self.path.is_file():
-            raise InputError(f"--out {self.path} is a file; give a folder.")
         left = {name: path for name, path in sources.items() if not self._is_done(name, path)}
-        if left and not (self.path / ABOUT).exists():
+        if left and not exists(self.path / ABOUT):
             (self.path / LEDGER).unlink(missing_ok=True)
             with replacing(self.path / ABOUT) as file:
                 file.write(json.dumps(self._about, indent=1).encode() + b"\n")
@@ -82,14 +80,14 @@ class FeatureFolder:
                     self._entries[entry.name] = entry
 
     def _is_done(self, name: str, source: Path) -> bool:
-        if not (path := self.path / name).exists():
+        if not exists(path := self.path / name):
             return False
         if not (entry := self._entries.get(name)):
             raise InputError(f"{path} is not known to be this model's; choose another --out.")
         if _digest(source) == entry.sha256:
             return path.stat().st_size == entry.size
         earlier = (self.path / entry.source).resolve()
-        if earlier.exists() and earlier != source.resolve():
+        if exists(earlier) and earlier != source.resolve():
             raise InputError(f"{path} is from {earlier}; choose another --out for {source}.")
         return False
 

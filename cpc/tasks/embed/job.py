@@ -3,13 +3,15 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import torch
 from tqdm import tqdm
 
 from cpc.data.folders import describe_strays, find_files
-from cpc.errors import InputError
+from cpc.errors import InputError, writing_to
+from cpc.files import locked
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.embed.arrays import ArrayWriter
 from cpc.tasks.embed.folder import FeatureFolder
@@ -41,8 +43,11 @@ def embed(
         "mean": mean,
     }
     sources, folder = _find_sources(inputs, reader), FeatureFolder(out, about | reader.about())
-    left = folder.claim(sources)
-    failed = _write(reader, folder, left, features)
+    if out.is_file():
+        raise InputError(f"--out {out} is a file; give a folder.")
+    with locked(out), writing_to(out):
+        left = folder.claim(sources)
+        failed = _write(reader, folder, left, features)
     done = f", and {len(sources) - len(left):,} were done already" * (len(left) < len(sources))
     print(f"Wrote {len(left) - len(failed):,} files of {features} to {out}{done}")
     if failed:
@@ -114,7 +119,8 @@ def _write(
                 del begun[name]
     finally:
         for array in begun.values():
-            array.abandon()
+            with suppress(OSError):  # Closing a file on a full disk fails again.
+                array.abandon()
     return list(failed)
 
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import repeat
-from tempfile import TemporaryFile
+from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from cpc import ranks
 from cpc.data.manifest import SPLITS
 from cpc.data.shards import Integers, Shards
 from cpc.data.splits import hold_out
-from cpc.errors import InputError, require_positive
+from cpc.errors import InputError, require_positive, writing_to
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import Result, by_class
@@ -90,7 +91,7 @@ class Bench:
 
     def probe(self, name: str, network: Network) -> dict[str, Any]:
         network.eval().to(self.device)
-        with ExitStack() as files:
+        with writing_to(Path(gettempdir())), ExitStack() as files:
 
             def stored(split: str) -> FeatureStore:
                 file = files.enter_context(TemporaryFile())

@@ -4,11 +4,10 @@ import os
 from dataclasses import dataclass
 
 import pytorch_lightning as pl
-import torch
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 
 from cpc.errors import InputError
-from cpc.runs.launch import leave_signals_alone
+from cpc.runs.launch import chosen_accelerator, is_srun_task, leave_signals_alone, with_cluster
 from cpc.runs.progress import StepProgressBar
 
 
@@ -21,18 +20,15 @@ class Machine:
     num_nodes: int = 1
 
     def trainer(self, steps: int = 1) -> pl.Trainer:
-        accelerator = self.accelerator
-        if accelerator == "auto":
-            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
         # A batch script may well probe alone, after its `srun cpc fit`.
-        is_started_singly = not {"SLURM_STEP_ID", "TORCHELASTIC_RUN_ID"} & os.environ.keys()
+        is_started_singly = not is_srun_task() and "TORCHELASTIC_RUN_ID" not in os.environ
         is_alone = is_started_singly and (self.devices, self.num_nodes) == (1, 1)
         try:
             trainer = pl.Trainer(
-                accelerator=accelerator,
+                accelerator=chosen_accelerator(self.accelerator),
                 devices=self.devices,
                 num_nodes=self.num_nodes,
-                plugins=[LightningEnvironment()] if is_alone else [],
+                plugins=[LightningEnvironment()] if is_alone else with_cluster([]),
                 max_steps=steps,
                 logger=False,
                 callbacks=[StepProgressBar(transient=True)],

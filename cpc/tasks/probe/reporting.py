@@ -7,9 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cpc import ranks
+from cpc.errors import InputError
+from cpc.files import BusyError, locked
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.directory import RunDirectory, read_record
+from cpc.runs.directory import read_record
 from cpc.runs.files import kept_checkpoints
+from cpc.runs.health import diagnose
+from cpc.runs.metrics import read_metrics
 from cpc.runs.results import (
     OTHER_SCORES,
     ROW_NAMES,
@@ -17,8 +21,6 @@ from cpc.runs.results import (
     overlap_note,
     read_result,
     result_path,
-    tag,
-    usual,
     write_result,
 )
 from cpc.runs.wandb_log import mirrored
@@ -46,17 +48,31 @@ def probe_run(
         target = out
         if out is None and is_writable:
             target = result_path(run, bench.description, checkpoint.step, bench.supervised_steps)
-        is_done = skip_done and ranks.from_first(partial(_is_done, checkpoint, target))
-        if checkpoint.step not in results and not is_done:
-            result = results[checkpoint.step] = bench.evaluate(checkpoint)
+        if checkpoint.step in results:
+            continue
+        result = ranks.from_first(partial(_stored, checkpoint, target)) if skip_done else None
+        if result is None:
+            result = bench.evaluate(checkpoint)
+            if warning := ranks.from_first(partial(_warning, run, checkpoint.step)):
+                result["warning"] = warning
             ranks.from_first(partial(_report, result, target, illustrate))
-    if results and ranks.rank() == 0 and is_writable:
+        results[checkpoint.step] = result
+    if ranks.rank() == 0 and is_writable:
         _send_to_wandb(run, list(results.values()))
 
 
-def _is_done(checkpoint: Checkpoint, target: Path | None) -> bool:
+def _stored(checkpoint: Checkpoint, target: Path | None) -> Result | None:
+    """The result at `target`, if it is of this checkpoint's run."""
     result = read_result(target) if target else None
-    return bool(result and checkpoint.run and result.get("run_id") == checkpoint.run["id"])
+    is_own = result and checkpoint.run and result.get("run_id") == checkpoint.run["id"]
+    return result if is_own else None
+
+
+def _warning(run: Path, step: int) -> str | None:
+    try:
+        return diagnose(read_metrics(run), step)
+    except InputError:  # The checkpoint can be probed whatever has become of metrics.csv.
+        return None
 
 
 def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None:
@@ -78,6 +94,8 @@ def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None
         print(f"By class: {', '.join(cells)}")
     if "test_files_seen_in_pretraining" in result:
         print(overlap_note(result))
+    if "warning" in result:
+        print(f"Warning: the run {result['warning']}.")
     if target:
         write_result(target, result)
         picture = f" and {illustrate(result, target).name}" if cells else ""
@@ -103,33 +121,9 @@ def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
     run = read_record(run_dir)
     if run is None or run["config"]["wandb"] is None:
         return
-    with RunDirectory(run_dir) as directory:
-        if not directory.lock():
-            print(f"Not sent to W&B, as a job is writing to {run_dir}; probe again once it ends.")
-            return
-        with mirrored(run_dir, run) as mirror:
-            for result in results if mirror else []:
-                assert mirror is not None
-                mirror.log(_wandb_row(result, with_table=result is results[-1]), result["step"])
-
-
-def _wandb_row(result: Result, *, with_table: bool) -> dict[str, object]:
-    import wandb
-
-    protocol, details = result["protocol"], result["details"]
-    is_usual = usual(protocol["unit"]).items() <= protocol.items()
-    is_usual &= bool(result["pretrained_on_these_shards"]) or len(protocol.get("sets", ())) == 5
-    prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
-    row: dict[str, object] = {
-        f"{prefix}/{name}": each["accuracy"] for name, each in details.items()
-    }
-    for key in OTHER_SCORES.keys() & details["cpc"].keys():
-        row |= {f"{prefix}/{key}/{name}": each[key] for name, each in details.items()}
-    if with_table:
-        rows = [[ROW_NAMES[name], e["accuracy"], e["dev_accuracy"]] for name, e in details.items()]
-        table = wandb.Table(["features", "accuracy", "dev accuracy"], rows)
-        row[f"{prefix}/table"] = table
-        row[f"{prefix}/bars"] = wandb.plot.bar(table, "features", "accuracy", title=prefix)
-        classes = [[name, e["accuracy"], e["count"]] for name, e in result["per_class"].items()]
-        row[f"{prefix}/classes"] = wandb.Table(["class", "accuracy", "count"], classes)
-    return row
+    try:
+        with locked(run_dir), mirrored(run_dir, run) as mirror:
+            if mirror:
+                mirror.send_results(results)
+    except BusyError:
+        print(f"Not sent to W&B, as a job is writing to {run_dir}; probe again once it ends.")

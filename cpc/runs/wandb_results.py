@@ -1,0 +1,36 @@
+"""A probe's result as a row of a W&B run."""
+
+import json
+import zlib
+
+from cpc.runs.results import OTHER_SCORES, ROW_NAMES, Result, cautions, tag, usual
+
+
+def result_name(result: Result) -> str:
+    """A name that two results share only if they hold the same figures."""
+    content = json.dumps([result["protocol"], result["details"], cautions(result)], sort_keys=True)
+    return f"probe-step{result['step']}-{zlib.crc32(content.encode()):08x}"
+
+
+def result_row(result: Result, *, with_tables: bool = False) -> dict[str, object]:
+    import wandb
+
+    protocol, details = result["protocol"], result["details"]
+    is_usual = usual(protocol["unit"]).items() <= protocol.items()
+    is_usual &= bool(result["pretrained_on_these_shards"]) or len(protocol.get("sets", ())) == 5
+    prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
+    caution = " ".join(cautions(result))
+    row: dict[str, object] = {f"{prefix}/caution": caution} if caution else {}
+    row |= {f"{prefix}/{name}": scores["accuracy"] for name, scores in details.items()}
+    for key in OTHER_SCORES.keys() & details["cpc"].keys():
+        row |= {f"{prefix}/{key}/{name}": scores[key] for name, scores in details.items()}
+    if with_tables:
+        table = wandb.Table(["features", "accuracy", "dev accuracy", "caution"])
+        for name, scores in details.items():
+            own_caution = caution if name == "cpc" else ""
+            table.add_data(ROW_NAMES[name], scores["accuracy"], scores["dev_accuracy"], own_caution)
+        row[f"{prefix}/table"] = table
+        row[f"{prefix}/bars"] = wandb.plot.bar(table, "features", "accuracy", title=prefix)
+        classes = [[name, e["accuracy"], e["count"]] for name, e in result["per_class"].items()]
+        row[f"{prefix}/classes"] = wandb.Table(["class", "accuracy", "count"], classes)
+    return row

@@ -1,0 +1,80 @@
+"""Fits torch's threads to the cores that the job has, and to other work on those cores.
+
+OpenMP's threads spin while they wait for each other. On idle cores that is over twice as fast as
+sleeping. Beside another process they spin for a thread that is not running, which can make a step
+70 times slower. Fewer threads would change the order of sums, and so a run's bits. Instead the
+threads stop spinning for as long as the cores are shared.
+"""
+
+import os
+import socket
+import sys
+import threading
+import time
+from functools import cache
+
+import psutil
+import torch
+
+from cpc import ranks
+from cpc.hardware import allowed_cores, usable_cores
+
+WATCH_SECONDS = 0.3
+CROWDED_CORES = 0.4  # The cores are shared if other work and our threads want this many too many.
+
+
+@cache
+def fit_threads_to_cores() -> None:
+    """Use no more threads than the job has cores, and from now on watch for neighbours."""
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
+    if sys.platform == "linux" and torch.get_num_threads() > 1:
+        threading.Thread(target=_watch_neighbours, daemon=True).start()
+
+
+def share_cores_between_ranks(*, most_threads: int) -> None:
+    """Divide this process's cores among the ranks that run on them. Every rank must call this."""
+    place = socket.gethostname(), allowed_cores()
+    share = usable_cores() // ranks.from_all(place).count(place)
+    torch.set_num_threads(max(1, min(most_threads, share)))
+
+
+def _watch_neighbours() -> None:
+    cores, sleeping = allowed_cores(), None
+    while True:
+        threads = torch.get_num_threads()
+        is_crowded = threads + cores_used_by_others(cores) > len(cores) + CROWDED_CORES
+        if is_crowded and sleeping is None and threads > 1:
+            sleeping = _stop_spinning(teams=len(cores) // (threads - 1))
+        elif not is_crowded and sleeping is not None:
+            sleeping.set()
+            sleeping = None
+
+
+def cores_used_by_others(cores: list[int]) -> float:
+    """How many of `cores` other processes keep busy over the next WATCH_SECONDS."""
+
+    def seconds_of_others() -> float:
+        times = [own for core, own in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
+        return float(sum(own.user + own.nice + own.system for own in times) - time.process_time())
+
+    start, before = time.monotonic(), seconds_of_others()
+    time.sleep(WATCH_SECONDS)
+    return (seconds_of_others() - before) / (time.monotonic() - start)
+
+
+def _stop_spinning(*, teams: int) -> threading.Event:
+    """Make OpenMP's threads sleep when they wait, until the returned event is set.
+
+    GNU OpenMP reads GOMP_SPINCOUNT only when it is loaded. But as its manual says, it cuts the
+    count to 100 while it has more threads than cores. So this keeps some idle teams of threads.
+    """
+    release = threading.Event()
+
+    def keep_team() -> None:
+        torch.ones(2**17)  # It is large enough to be filled in parallel, which starts the team.
+        release.wait()
+
+    for _ in range(teams):
+        threading.Thread(target=keep_team, daemon=True).start()
+    return release
