@@ -95,6 +95,7 @@ class SaveLast(CheckpointCallback):
         self._poll_steps, self._is_ending = 1, False
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        self._stop.take_back_signals()
         step, received, is_overdue = trainer.global_step, 0, False
         # max_time would end a run between accumulated batches, from where it could not resume.
         self._is_ending |= trainer.should_stop

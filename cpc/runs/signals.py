@@ -38,6 +38,11 @@ class StopRequest:
         threading.Thread(target=self._enforce_grace, args=[wakeups], daemon=True).start()
         self._handlers = {each: signal.signal(each, self._note) for each in STOP_SIGNALS}
 
+    def take_back_signals(self) -> None:
+        """Undo a library's own handlers. Triton's compiler installs one that swallows SIGUSR1."""
+        for number in self._handlers:
+            signal.signal(number, self._note)
+
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._handlers:
             if kind is Stopped and self._has_peers:

@@ -1,6 +1,8 @@
+import faulthandler
 import resource
 import shutil
 import signal
+import sys
 
 import pytest
 import pytorch_lightning as pl
@@ -44,6 +46,20 @@ def test_each_signal_saves_and_the_run_ends_as_an_unbroken_one(
     assert main(fit_arguments(broken, *options, *fault("SIGTERM", 10))) == 0  # It is finished.
     assert_same_run(broken, whole)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+class TakeSignal(pl.Callback):
+    """Installs a handler behind Python's back, as Triton's compiler does."""
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 0:
+            faulthandler.register(signal.SIGUSR1, sys.__stderr__)
+
+
+def test_a_signal_stops_a_run_after_a_library_has_taken_it(fit_arguments, tmp_path, start):
+    takes_it = f"--trainer.callbacks+={__name__}.TakeSignal"
+    start(fit_arguments(tmp_path / "run", *fault("SIGUSR1", 3), takes_it)).ends_with(138)
+    assert Checkpoint.read(tmp_path / "run").step == 3
 
 
 def test_ctrl_c_saves_too(fit_arguments, tmp_path):
