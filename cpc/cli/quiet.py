@@ -15,6 +15,8 @@ _ADVICE = (
     ".*LightningCLI's args parameter.*",
     ".*resuming from a checkpoint that ended before the epoch ended.*",  # Our sampler resumes.
     ".*TensorFloat32 tensor cores.*",  # What stays in float32 does so on purpose.
+    ".*code generation for complex operators.*",  # The spectrogram's FFT is left to cuFFT.
+    ".*TRITON_DEFAULT_FP_FUSION is unset.*",  # Either rounding will do.
     ".*The `srun` command is available.*",
 )
 _CHATTER = (
