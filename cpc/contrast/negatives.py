@@ -12,6 +12,8 @@ Negatives = Literal[
     "batch", "other_sequences", "same_speaker", "same_speaker_other_sequences", "own_sequence"
 ]
 NEVER = -1
+# The score of what is no negative. It vanishes under exp, but keeps a row with none finite.
+MASKED = -1e30
 
 
 class Candidates(NamedTuple):

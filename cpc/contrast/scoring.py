@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from cpc.bounds import soft_cap
-from cpc.contrast.negatives import NEVER, Candidates
+from cpc.contrast.negatives import MASKED, NEVER, Candidates
 
 # Scores in a tile: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 CPU_TILE, GPU_TILE = 2**20, 2**25
-MASKED = -1e30  # Vanishes under exp as -inf does, but keeps a row with no negative finite.
+FUSED_DIMS = 16, 32, 64, 128, 256  # Wider vectors would not fit in a GPU's registers.
 
 
 class Scores(NamedTuple):
@@ -32,8 +32,18 @@ def score(
     queries: Tensor, keys: Tensor, candidates: Candidates, *, cap: float | None, compiled: bool
 ) -> Scores:
     """Score `queries` [K, G, R, D] against `keys` [K or 1, G, C, D], softly capped at `cap`."""
-    raw_positive, *negatives = _TiledScores.apply(queries, keys, candidates, cap, compiled)
+    if compiled and queries.is_cuda and _can_fuse(queries):
+        from cpc.contrast.kernels import FusedScores  # Triton comes only with a GPU's torch.
+
+        keys = keys.expand(len(queries), -1, -1, -1)
+        raw_positive, *negatives = FusedScores.apply(queries, keys, candidates, cap)
+    else:
+        raw_positive, *negatives = _TiledScores.apply(queries, keys, candidates, cap, compiled)
     return Scores(raw_positive if cap is None else soft_cap(raw_positive, cap), *negatives)
+
+
+def _can_fuse(queries: Tensor) -> bool:
+    return queries.dtype == torch.bfloat16 and queries.shape[3] in FUSED_DIMS
 
 
 class _Tile(NamedTuple):
