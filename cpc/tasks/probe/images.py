@@ -103,7 +103,7 @@ def _decoder(network: Network) -> ImageCrops:
 def _loaded(
     batches: Batches | CentreBatches, numbers: Iterable[int], device: torch.device
 ) -> Iterable[Batch]:
-    if device.type != "cuda":
+    if device.type != "cuda" or numbers == range(1):  # One batch cannot repay starting workers.
         return map(batches.__getitem__, numbers)
     workers = max(1, min(8, usable_cores() // min(ranks.count(), torch.cuda.device_count()) - 1))
     return Loader(batches, sampler=numbers, num_workers=workers, pin_memory=True)
