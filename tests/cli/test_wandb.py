@@ -2,11 +2,12 @@
 
 import json
 import sys
+from contextlib import chdir
 from unittest.mock import MagicMock
 
 import pytest
-
 import wandb
+
 from cpc.cli import main
 from cpc.runs.directory import read_record
 from tests.cli.jobs import fault
@@ -35,7 +36,9 @@ def offline(online):
 
 
 def sync(online, folder):
-    online(["sync", *sorted(folder.glob("wandb/offline-run-*"))], launcher="wandb").ends_with(0)
+    parts = sorted(folder.glob("wandb/offline-run-*"))
+    with chdir(folder.parent):  # It leaves its logs in the current folder.
+        online(["sync", *parts], launcher="wandb").ends_with(0)
 
 
 def probe(folder, shards, *options):

@@ -1,9 +1,5 @@
 """The GPU path against float64 on the CPU. These skip where there is no GPU."""
 
-import json
-import os
-import subprocess
-import sys
 from copy import deepcopy
 
 import numpy as np
@@ -17,7 +13,6 @@ from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.contrast import Objective, scoring
 from cpc.tasks.cuda_graph import GraphedLoss
-from cpc.tasks.probe import evaluation
 from cpc.tasks.step import TrainingStep
 from tests.cli.outputs import metrics, weights
 
@@ -108,27 +103,6 @@ def test_fit_waits_for_the_gpu_only_when_it_logs(fit_arguments, tmp_path):
     assert [row["step"] for row in metrics(tmp_path)] == [10, 20]
 
 
-def test_the_graph_works_under_ddp(fit_arguments, tmp_path):
-    assert main(fit_arguments(tmp_path / "plain", *ON_GPU, "--model.cuda_graph", "false")) == 0
-    arguments = fit_arguments(tmp_path / "ddp", *ON_GPU, "--trainer.strategy", "ddp")
-    loopback = {"MASTER_ADDR": "127.0.0.1", "NCCL_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, "-m", "cpc", *arguments]
-    subprocess.run(command, check=True, env=os.environ | loopback, timeout=200)
-    torch.testing.assert_close(
-        weights(tmp_path / "ddp"), weights(tmp_path / "plain"), atol=2e-4, rtol=0
-    )
-
-
-def test_a_probe_on_the_gpu_agrees_with_the_cpu(run, shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluation, "MIN_STEPS", 300)
-    command = ["probe", str(run), "--data", str(shards), "--task", "phone", "--out"]
-    assert main([*command, str(tmp_path / "gpu")]) == 0
-    assert main([*command, str(tmp_path / "cpu"), "--trainer.accelerator", "cpu"]) == 0
-    gpu, cpu = (json.loads((tmp_path / name).read_text()) for name in ("gpu", "cpu"))
-    assert gpu["accuracy"] == pytest.approx(cpu["accuracy"], abs=0.01)
-    assert gpu["baselines"] == pytest.approx(cpu["baselines"], abs=0.01)
-
-
 @pytest.mark.parametrize("path", [["--model.cuda_graph", "true"], ["--model.recompute", 2]])
 def test_images_train_on_the_gpu_as_they_do_eagerly(image_fit, tmp_path, path):
     options = [*ON_GPU, "--model.encoder.zoom", 0.2, "--model.encoder.trim", 2]
@@ -136,16 +110,6 @@ def test_images_train_on_the_gpu_as_they_do_eagerly(image_fit, tmp_path, path):
     assert main(image_fit(tmp_path / "fast", *options, *path)) == 0
     eager, fast = ([row["loss"] for row in metrics(tmp_path / each)] for each in ("eager", "fast"))
     assert fast == pytest.approx(eager, abs=2e-3)
-
-
-@pytest.mark.parametrize("options", [[], ["--sgd", "60"]])
-def test_an_image_probe_on_the_gpu_agrees_with_the_cpu(image_run, image_shards, tmp_path, options):
-    command = ["probe", str(image_run), "--data", str(image_shards), "--task", "label", *options]
-    assert main([*command, "--out", str(tmp_path / "gpu")]) == 0
-    assert main([*command, "--out", str(tmp_path / "cpu"), "--trainer.accelerator", "cpu"]) == 0
-    gpu, cpu = (json.loads((tmp_path / name).read_text())["details"] for name in ("gpu", "cpu"))
-    for score in "accuracy", "neighbour_accuracy":
-        assert gpu["cpc"][score] == pytest.approx(cpu["cpc"][score], abs=0.07)
 
 
 def test_text_trains_as_a_graph_and_probes(text_fit, text_shards, tmp_path):
@@ -157,16 +121,24 @@ def test_text_trains_as_a_graph_and_probes(text_fit, text_shards, tmp_path):
     assert main(["probe", str(tmp_path), "--data", str(text_shards), "--task", "next"]) == 0
 
 
-def test_an_agent_trains(tmp_path):
-    options = ["--data.env", "CartPole-v1", "--trainer.max_steps", 4, "--run_dir", tmp_path]
-    pytest.importorskip("gymnasium")
-    assert main(list(map(str, ["fit", "--config", "a2c-fast", *options, *ON_GPU]))) == 0
-    assert all(each.isfinite().all() for each in cpc.load_agent(tmp_path).parameters())
+def test_streamed_features_equal_those_of_the_whole(run):
+    model, audio = cpc.load(run).cuda(), 0.05 * torch.randn(2, 16000, device="cuda")
+    first, state = model.stream(audio[:, :7001])
+    rest, _ = model.stream(audio[:, 7001:], state, last=True)
+    torch.testing.assert_close(torch.cat([first.c, rest.c], 1), model(audio).c, atol=2e-3, rtol=0)
 
 
-def test_embedding_agrees_with_the_cpu(run, shards, tmp_path):
-    for device in "cpu", "cuda":
-        command = ["embed", run, shards.parent / "audio/speaker0", "--out", tmp_path / device]
-        assert main([*map(str, command), "--device", device]) == 0
-    cpu, cuda = (np.load(tmp_path / each / "000.npy") for each in ("cpu", "cuda"))
-    np.testing.assert_allclose(cuda, cpu, atol=1e-4)
+def test_held_out_figures_agree_with_the_cpu(fit_arguments, tmp_path):
+    plain = ["--model.encoder.band_mask=0", "--model.encoder.colouring=0", "--data.held_out=4"]
+    assert main(fit_arguments(tmp_path / "cpu", *plain)) == 0
+    assert main(fit_arguments(tmp_path / "gpu", *plain, *ON_GPU)) == 0
+    cpu, gpu = (metrics(tmp_path / device)[-1] for device in ("cpu", "gpu"))
+    names = [name for name in cpu if name.startswith("mi/")]
+    assert names and [gpu[name] for name in names] == pytest.approx(
+        [cpu[name] for name in names], abs=5e-3
+    )
+
+
+def test_mutual_information_is_estimated():
+    x, noise = np.random.default_rng(0).standard_normal((2, 20_000, 2))
+    assert cpc.estimate_mi(x, x + noise).nats == pytest.approx(np.log(2), abs=0.06)

@@ -1,7 +1,7 @@
-"""The GPU's branches, on a machine that has none. test_gpu.py needs a real one."""
+"""The GPU's branches, on a pretend GPU unless there is a real one. test_gpu.py needs a real one."""
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,8 @@ from tests.cli.outputs import metrics
 from tests.data.stories import write_sets
 from tests.tasks.pretend_gpu import CUDA, PretendGPU
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU runs test_gpu.py")
+HAS_GPU = torch.cuda.is_available()
+only_pretended = pytest.mark.skipif(HAS_GPU, reason="test_gpu.py covers this on a real GPU")
 
 
 class Generator(torch.Generator):
@@ -29,7 +30,7 @@ class Generator(torch.Generator):
 
 @pytest.fixture
 def on_gpu(monkeypatch):
-    """A context within which every command finds the pretend GPU, and must use it."""
+    """A context within which every command finds a GPU. A pretend one must also be used."""
     monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 20)
 
     @contextmanager
@@ -47,13 +48,14 @@ def on_gpu(monkeypatch):
             yield
             assert gpu.operations
 
-    return pretending
+    return nullcontext if HAS_GPU else pretending
 
 
 def run_command(*arguments):
     assert main([str(each) for each in arguments]) == 0
 
 
+@only_pretended
 def test_the_pretend_gpu_is_as_strict_as_a_real_one():
     with PretendGPU():
         there, here = torch.ones(2, device="cuda"), torch.ones(2)
@@ -63,6 +65,7 @@ def test_the_pretend_gpu_is_as_strict_as_a_real_one():
                 mistake()
 
 
+@only_pretended
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 @pytest.mark.parametrize("loss", ["infonce", "i_alpha"])
 @pytest.mark.parametrize("modality", ["fit_arguments", "image_fit", "text_fit"])
@@ -112,12 +115,12 @@ def sentence_sets(tmp_path):
 )
 def test_probes_agree_with_the_cpu(request, on_gpu, tmp_path, trained, data, options):
     command = ["probe", request.getfixturevalue(trained), "--data", request.getfixturevalue(data)]
-    run_command(*command, *options, "--out", tmp_path / "cpu")
+    run_command(*command, *options, "--out", tmp_path / "cpu", "--trainer.accelerator=cpu")
     with on_gpu():
         run_command(*command, *options, "--out", tmp_path / "gpu")
     got, want = (json.loads((tmp_path / device).read_text()) for device in ("gpu", "cpu"))
     assert got["accuracy"] == pytest.approx(want["accuracy"], abs=0.02)
-    assert got["baselines"] == pytest.approx(want["baselines"], abs=0.04)
+    assert got["baselines"] == pytest.approx(want["baselines"], abs=0.07)  # 2 images of 30.
 
 
 @pytest.mark.parametrize("features", ["c", "z"])
@@ -132,7 +135,7 @@ def test_probes_agree_with_the_cpu(request, on_gpu, tmp_path, trained, data, opt
 def test_embedding_agrees_with_the_cpu(request, on_gpu, tmp_path, trained, data, source, features):
     folder = request.getfixturevalue(data).parent / source
     command = ["embed", request.getfixturevalue(trained), folder, "--features", features]
-    run_command(*command, "--out", tmp_path / "cpu")
+    run_command(*command, "--out", tmp_path / "cpu", "--device", "cpu")
     with on_gpu():
         run_command(*command, "--out", tmp_path / "gpu", "--device", "cuda")
     paths = [path.relative_to(tmp_path / "cpu") for path in tmp_path.glob("cpu/**/*.npy")]
@@ -142,6 +145,7 @@ def test_embedding_agrees_with_the_cpu(request, on_gpu, tmp_path, trained, data,
         np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+@only_pretended
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_cpc_check_holds(on_gpu, monkeypatch, capsys):
     monkeypatch.setattr("cpc.tasks.check.GraphedLoss", lambda step, *_: step)
@@ -198,6 +202,7 @@ def test_a_driver_too_old_for_torch_is_reported(monkeypatch, capsys):
     assert "update the driver" in capsys.readouterr().err
 
 
+@only_pretended
 def test_apples_gpu_is_never_the_default(fit_arguments, tmp_path, monkeypatch):
     monkeypatch.setattr("pytorch_lightning.accelerators.MPSAccelerator.is_available", lambda: True)
     cli = FitCLI(fit_arguments(tmp_path, "--trainer.accelerator=auto")[1:])
