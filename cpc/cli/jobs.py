@@ -70,7 +70,8 @@ class Jobs:
     def _run(self, command: list[str], count: str, shown: list[str]) -> int:
         title = f"\n{count} cpc {shlex.join(map(without_secrets, shown))}"
         is_alone = self._at_once == 1
-        print(title if is_alone else f"{count} started", flush=True)
+        # With its own line end, so that two threads cannot share a line.
+        print(f"{title}\n" if is_alone else f"{count} started\n", end="", flush=True)
         environment = self._environments.get()
         with subprocess.Popen(
             [sys.executable, "-m", "cpc", *command],
