@@ -1,11 +1,13 @@
 """Keeps the libraries' advice out of the output, where it does not apply to this program."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
+from tqdm import tqdm
 
 from cpc.errors import InputError
 
@@ -48,6 +50,8 @@ def plain_lightning() -> Iterator[None]:
 
 
 def quiet_lightning() -> None:
+    # tqdm's own lock starts a helper process, which a scheduler's SIGUSR1 kills with a warning.
+    tqdm.set_lock(threading.RLock())
     for pattern in _ADVICE:
         warnings.filterwarnings("ignore", pattern)
     for package in "pytorch_lightning", "lightning_fabric":

@@ -2,7 +2,9 @@ import faulthandler
 import resource
 import shutil
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
@@ -245,3 +247,15 @@ def test_an_extension_changes_the_record_only_once_it_has_saved(
     assert main(fit_arguments(finished)) == 0 and metrics(finished) == metrics(run)
     assert main([*longer, *fault("SIGTERM", 7)]) == 143
     assert read_record(finished)["config"]["trainer"]["max_steps"] == 1000
+
+
+def test_a_signal_to_every_process_of_a_job_prints_no_warning(fit_arguments, tmp_path):
+    arguments = fit_arguments(tmp_path, *fault("SIGUSR1", 3, group=True))
+    job = subprocess.run(
+        [sys.executable, "-m", "cpc", *arguments],
+        cwd=Path(__file__).parents[2],
+        start_new_session=True,
+        capture_output=True,
+        text=True,
+    )
+    assert job.returncode == 138 and "Warning" not in job.stderr
