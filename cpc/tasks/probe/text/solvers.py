@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from cpc.data.shards import Integers
@@ -101,5 +102,6 @@ def tfidf_answers(sentences: Sequence[str], labels: Integers, masks: Masks) -> I
             row[~is_train] = model.fit(train, labels[is_train]).predict(others)
         return found
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    # The folds fill the cores already, and BLAS's own threads would only fight them.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores()) as pool:
         return np.stack(list(pool.map(answers, masks)), axis=1)
