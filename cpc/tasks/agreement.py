@@ -1,7 +1,7 @@
 """Compares two ways of computing one training step, by their losses and gradients."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -54,13 +54,18 @@ def tolerance(device_type: str) -> float:
 
 
 @torch.no_grad()
+def randomise(weights: Iterable[Tensor]) -> None:
+    """Fill `weights` with seeded values of a usual size."""
+    generator = torch.Generator().manual_seed(0)
+    for weight in weights:
+        inputs = max(1, weight.shape[1:].numel())
+        weight.copy_(0.3 * inputs**-0.5 * torch.randn(weight.shape, generator=generator))
+
+
 def randomise_zeros(module: nn.Module) -> list[Tensor]:
     """Fill and return the weights that start at zero, since they hide all that lies behind them."""
-    generator = torch.Generator().manual_seed(0)
-    zeros: list[Tensor] = [w for w in module.parameters() if w.numel() and not w.any()]
-    for weight in zeros:
-        inputs = weight.shape[1:].numel()
-        weight.copy_(0.3 * inputs**-0.5 * torch.randn(weight.shape, generator=generator))
+    zeros: list[Tensor] = [weight for weight in module.parameters() if not weight.any()]
+    randomise(zeros)
     return zeros
 
 

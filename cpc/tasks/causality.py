@@ -12,15 +12,16 @@ import numpy as np
 import torch
 from pytorch_lightning.utilities import rank_zero_info
 from pytorch_lightning.utilities.seed import isolate_rng
-from torch import Tensor
+from torch import Tensor, nn
 
 from cpc import ranks
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, Context, Encoder
 from cpc.models.interfaces import DIRECTIONS, Direction
-from cpc.tasks.agreement import randomise_zeros
+from cpc.tasks.agreement import randomise
 
 TOLERANCE = 1e-4  # Of the outputs' size. Rounding in float32 stays far below it.
+TINY = 0.01
 
 
 def require_causal(backbone: Backbone, inputs: Tensor, *, is_resumed: bool) -> None:
@@ -50,12 +51,26 @@ def find_leak(backbone: Backbone, inputs: Tensor) -> str | None:
     """Say which part of `backbone` sees what it must not, if any does."""
     # On the CPU, since a GPU's fast convolutions spread rounding errors between positions.
     copy = deepcopy(backbone).cpu().train()
-    randomise_zeros(copy)
+    pair = inputs[:1].cpu().repeat_interleave(2, dim=0)
     with isolate_rng(include_cuda=False), torch.autocast("cpu", enabled=False):
-        pair = inputs[:1].cpu().repeat_interleave(2, dim=0)
-        z, leak = _encoder_leak(copy.encoder, pair)
-        for direction in DIRECTIONS[: copy.context.directions]:
-            leak = leak or _context_leak(copy.context, z, direction)
+        if leak := _backbone_leak(copy, pair):
+            return leak
+        # A branch that starts closed would leak only once training had opened it.
+        randomise(filter(_may_close_a_branch, copy.parameters()))
+        return _backbone_leak(copy, pair)
+
+
+def _may_close_a_branch(weight: nn.Parameter) -> bool:
+    """Whether `weight` trains, and starts tiny or, as a gate does, at one value throughout."""
+    if not weight.requires_grad or not weight.numel():
+        return False
+    return bool(weight.abs().max() < TINY or weight.min() == weight.max())
+
+
+def _backbone_leak(backbone: Backbone, pair: Tensor) -> str | None:
+    z, leak = _encoder_leak(backbone.encoder, pair)
+    for direction in DIRECTIONS[: backbone.context.directions]:
+        leak = leak or _context_leak(backbone.context, z, direction)
     return leak
 
 

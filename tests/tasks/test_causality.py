@@ -15,6 +15,7 @@ class Framed(models.AudioEncoder):
     def __init__(self, norm: str = "none"):
         super().__init__(dim=8, hop=160, receptive_field=160)
         self.linear, self.gate = nn.Linear(160, 8), nn.Parameter(torch.zeros(8, 1))
+        self.scale, self.logit = nn.Parameter(1e-6 * torch.rand(8, 1)), nn.Parameter(-torch.ones(1))
         self.norm = norm
 
     def encode(self, padded):
@@ -28,6 +29,8 @@ class Framed(models.AudioEncoder):
             "detached": lambda: x / x.detach().abs().amax(dim=2, keepdim=True),
             "wider than stated": lambda: F.avg_pool1d(x, 3, 1, 1),
             "gated at zero": lambda: x + self.gate * x.mean(dim=2, keepdim=True),
+            "scaled down": lambda: x + self.scale * x.roll(-1, 2),
+            "behind a sigmoid": lambda: x + (20 * self.logit).sigmoid() * x.roll(-1, 2),
         }
         return changes[self.norm]().mT
 
@@ -61,6 +64,8 @@ def images():
         ("detached", "later positions"),
         ("wider than stated", "later positions"),
         ("gated at zero", "later positions"),
+        ("scaled down", "later positions"),
+        ("behind a sigmoid", "later positions"),
         ("batch", "the other inputs"),
     ],
 )
