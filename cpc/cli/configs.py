@@ -1,6 +1,7 @@
 """The --config arguments of `cpc fit`."""
 
 from pathlib import Path
+from typing import Any
 
 from cpc.cli import bundled
 from cpc.cli.parser import Parser
@@ -20,7 +21,20 @@ def recipes_first(argv: list[str]) -> list[str]:
     for path in paths:
         if not path.is_file():
             raise InputError(f"--config {path} is no file or recipe; try {', '.join(recipes)}.")
-    return [f"--config={path}" for path in paths if read_yaml(path)] + options
+    return [f"--config={path}" for path in paths if _read_recipe(path)] + options
+
+
+def _read_recipe(path: Path) -> dict[str, Any]:
+    """Refuse a section that would wipe out the earlier files', or be taken for a file's name."""
+    settings = read_yaml(path)
+    for name in "model", "data", "trainer":
+        section = settings.get(name, {})
+        if not isinstance(section, dict) and not (path.parent / str(section)).is_file():
+            raise InputError(
+                f"{path}: {name} holds no settings; write each under it as `name: value`, with a "
+                "space after the colon."
+            )
+    return settings
 
 
 def config_files(arguments: list[str]) -> list[Path]:

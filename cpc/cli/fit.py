@@ -81,7 +81,10 @@ class FitCLI(SettingsCLI):
             self._describe_run(earlier)
             checkpoint = self.checkpoint_io.resume_from = earlier.checkpoint
             if checkpoint and self._is_finished(checkpoint):
-                rank_zero_info(f"{run_dir} already finished, at step {checkpoint.step:,}.")
+                news = f"{run_dir} already finished, at step {checkpoint.step:,}."
+                if checkpoint.step < trainer.max_steps:
+                    news += " It stopped early; change its callbacks to train it further."
+                rank_zero_info(news)
                 ranks.from_first(lambda: self._revisit(checkpoint, held))
                 return
             ranks.from_first(lambda: self._begin(checkpoint, held))

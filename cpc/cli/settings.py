@@ -127,6 +127,11 @@ class SettingsCLI(LightningCLI):
             raise InputError("--keep_checkpoints must be from 0 to 1000; change it.")
         if config.wandb_checkpoints and not config.wandb:
             raise InputError("--wandb_checkpoints does nothing alone; add --wandb PROJECT.")
+        if isinstance(share := config.trainer.val_check_interval, float) and share != 1:
+            raise InputError(
+                f"--trainer.val_check_interval {share} is a share of an epoch, and training has "
+                "none; give a whole number of batches."
+            )
         for name, advice in UNSUPPORTED.items():
             value = config.trainer[name]
             is_plain = isinstance(value, int | float)  # A logger's class is welcome.
@@ -163,20 +168,20 @@ class SettingsCLI(LightningCLI):
         return parsers
 
     def _require_values(self) -> None:
-        """jsonargparse lets a blank or null through, even where the type has no None."""
+        """jsonargparse lets a null through, even where the type has no None."""
         parsers = {f"{key}.init_args.": parser for key, parser in self._class_parsers().items()}
         for prefix, parser in {"": self.parser, **parsers}.items():
             for action in parser._actions:
                 key, hint = prefix + action.dest, getattr(action, "_typehint", Any)
                 may_be_none = hint is Any or action.default is None or NoneType in get_args(hint)
                 if not may_be_none and key in self.config and self.config[key] is None:
-                    files = [path for path in self._files if _is_blank(read_yaml(path), key)]
+                    files = [path for path in self._files if _is_null(read_yaml(path), key)]
                     where = f"{files[-1]}: " if files else "--"
                     name = key.replace(".init_args", "")
                     raise InputError(f"{where}{name} has no value; give it one, or leave it out.")
 
 
-def _is_blank(settings: Any, key: str) -> bool:
+def _is_null(settings: Any, key: str) -> bool:
     for name in key.split("."):
         if not isinstance(settings, dict) or name not in settings:
             return False

@@ -26,8 +26,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
         settings = get_loader("yaml")(text)
     except InputError:
         raise
+    except UnicodeError as error:
+        raise InputError(f"{path} is not text in UTF-8; save it as that.") from error
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML in UTF-8: {error}") from error
+        problem = str(error).replace('in "<unicode string>", ', "at ")
+        raise InputError(f"{path} is not valid YAML: {problem}") from error
     if not isinstance(settings, dict):
         raise InputError(f"{path} holds no settings; write each as `name: value`.")
     return settings
@@ -57,7 +60,9 @@ def _count_values(node: yaml.Node, path: Path, keys: list[str]) -> int:
     if isinstance(node, yaml.ScalarNode):
         if node.style is None and re.fullmatch(r"[-+]?0+[1-9]\d*", node.value):
             problem = f"{name} is {node.value}, which some read as octal"
-            raise refusal(node, f"{problem}; drop the leading zero, or put it in quotes.")
+            raise refusal(node, f"{problem}; drop the leading zero, or quote it if it is text.")
+        if keys and node.style is None and not node.value:  # It may mean null, or no change.
+            raise refusal(node, f"{name} has no value; give it one, or leave it out.")
         return 1
     if isinstance(node, yaml.SequenceNode):
         children = {str(number): child for number, child in enumerate(node.value)}

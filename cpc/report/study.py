@@ -76,6 +76,17 @@ class Run:
         problem = diagnose(self.rows, self.step)
         return f"{self.name} {problem}." if problem else None
 
+    @property
+    def cautions(self) -> list[str]:
+        """Sentences that must go wherever this run's figures go."""
+        cautions = [self.warning] if self.warning else []
+        planned = self.record["config"]["trainer"]["max_steps"]
+        if self.final_step < planned:
+            cautions.append(
+                f"{self.name} stopped early, at step {self.final_step:,} of {planned:,}."
+            )
+        return cautions
+
     def _has_predicted(self) -> bool:
         return any(math.isfinite(row.get("loss", math.nan)) for row in self.rows)
 

@@ -133,7 +133,7 @@ def build_table(study: Study) -> Table:
             variant.label,
             [each[number] for each in cells],
             failed=len(variant.failed),
-            cautions=tuple(run.warning for run in variant.runs if run.warning),
+            cautions=tuple(caution for run in variant.runs for caution in run.cautions),
         )
         for number, variant in enumerate(study.variants)
     ]

@@ -19,6 +19,7 @@ from cpc.errors import DivergedError, InputError
 from cpc.runs.launch import seconds_between_validations
 
 SHOWN = "episode_return", "loss", "accuracy"  # Beside the progress bar.
+USUAL_MONITORS = "mi/infonce/mean", "episode_return", "loss"
 VALIDATION_HOOKS = "start", "epoch_start", "epoch_end", "end"
 
 
@@ -178,10 +179,13 @@ class Monitor(pl.Callback):
 def _end_validation(trainer: pl.Trainer, module: pl.LightningModule) -> None:
     for stopping in trainer.early_stopping_callbacks:
         if stopping.strict and stopping.monitor not in trainer.callback_metrics:
-            nearest = get_close_matches(stopping.monitor, trainer.callback_metrics, cutoff=0)
+            logged = trainer.callback_metrics
+            usual = [name for name in USUAL_MONITORS if name in logged]
+            choices = dict.fromkeys([*get_close_matches(stopping.monitor, logged), *usual])
             error = InputError(
-                f"EarlyStopping monitors {stopping.monitor}, which is not logged; choose a column "
-                f"of metrics.csv, such as {', '.join(nearest)}."
+                f"EarlyStopping monitors {stopping.monitor}, which this run does not log; choose a "
+                f"column of metrics.csv, such as {', '.join(choices)}. Those under mi/ need "
+                "--data.held_out above 0."
             )
             error.on_every_rank = True
             raise error

@@ -50,6 +50,7 @@ def test_early_stopping_ends_a_run_for_good(fit_arguments, tmp_path, caplog):
     assert main(fit_arguments(tmp_path / "b", *options, *never_better, "--seed_everything", 1)) == 0
     (variant,) = Study.read([tmp_path]).variants
     assert len(variant.runs) == 2 and "unfinished" not in variant.label
+    assert variant.runs[0].cautions == ["a stopped early, at step 6 of 50."]
     assert main([*arguments, "--trainer.val_check_interval=50"]) == 0
     assert Checkpoint.read(tmp_path / "a").step == 50
     assert "stopped_early_at" not in read_record(tmp_path / "a")
