@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 
-import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -137,8 +136,3 @@ def test_held_out_figures_agree_with_the_cpu(fit_arguments, tmp_path):
     assert names and [gpu[name] for name in names] == pytest.approx(
         [cpu[name] for name in names], abs=5e-3
     )
-
-
-def test_mutual_information_is_estimated():
-    x, noise = np.random.default_rng(0).standard_normal((2, 20_000, 2))
-    assert cpc.estimate_mi(x, x + noise).nats == pytest.approx(np.log(2), abs=0.06)

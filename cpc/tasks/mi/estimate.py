@@ -14,11 +14,9 @@ from cpc import bounds
 from cpc.errors import InputError
 from cpc.tasks.mi.arrays import as_table
 from cpc.tasks.mi.readout import Embedded, choose_rule, independent, read_out
-from cpc.tasks.mi.repeats import Ids, find_draws
 from cpc.tasks.mi.scaling import rescaled
+from cpc.tasks.mi.splitting import MOST_NEGATIVES, refuse_near_copies, split_rows
 
-MIN_ROWS = 320
-DEV_SHARE, TEST_SHARE, MOST_NEGATIVES = 0.2, 0.25, 2**17
 DEV_ROWS, TEST_ROWS = 2**13, 2**14  # That are scored. The rest are negatives only.
 BATCH, MOST_STEPS, MOST_PASSES = 64, 30_000, 300
 RATES, DECAY = (1e-3, 3e-3), 0.3  # Rates for the networks and for the rest; decay for the networks.
@@ -33,7 +31,7 @@ class Estimate:
     is_limited_by_ceiling: bool  # There are too few rows to show much more than `nats`.
     bound: str
     negatives: int
-    rows: dict[str, int]  # In each split, scored of the test split, and taken for copies.
+    rows: dict[str, int]  # In each split, scored, taken for copies, and in a series' stretch.
     steps: int  # Of the critic that was kept.
 
     def __str__(self) -> str:
@@ -50,6 +48,11 @@ class Estimate:
             lines.append(
                 f"  {copies:,} rows repeat others, and count as the same draw. If they are "
                 "separate draws, --keep_repeats may show more."
+            )
+        if (stretch := self.rows["stretch"]) > 1:
+            lines.append(
+                f"  Neighbouring rows are alike, so they were split in order, and every "
+                f"{stretch:,} count as one draw."
             )
         return "\n".join(lines)
 
@@ -71,17 +74,12 @@ def estimate(
         )
     if not 0 <= seed < 2**32:
         raise InputError(f"seed={seed} must be from 0 to 2**32 - 1; change it.")
-    draws = np.arange(len(x)) if keep_repeats else find_draws(x, y)
-    if (count := int(draws.max()) + 1) < MIN_ROWS:
-        advice = ", or pass --keep_repeats (keep_repeats=True) if the repeats are separate draws"
-        raise InputError(
-            f"{names[0]} and {names[1]} have {count} {'distinct ' * (count < len(x))}rows; give "
-            f"{MIN_ROWS} or more{advice * (count < len(x))}."
-        )
-    rng = np.random.default_rng(seed)
-    draws = rng.permutation(count)[draws]
-    test, dev, train = _split(draws, rng)
+    subject = " and ".join(names)
+    split = split_rows(x, y, seed=seed, keep_repeats=keep_repeats, subject=subject)
+    test, dev, train, draws, *_ = split
     contexts, candidates = rescaled(x, train), rescaled(y, train)
+    if not keep_repeats:
+        refuse_near_copies((x, y), (contexts, candidates), split, subject)
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -98,6 +96,7 @@ def estimate(
     size = max(2, independent(unseen.draws.bincount()))
     name = "i_alpha" if rule.alpha else "infonce"
     counts = {"train": len(train), "dev": len(dev), "test": len(test)}
+    counts |= {"scored": min(len(test), TEST_ROWS), "copies": split.copies}
     return Estimate(
         nats=nats,
         standard_error=error,
@@ -105,18 +104,9 @@ def estimate(
         is_limited_by_ceiling=nats > math.log(size) - 1,
         bound=f"I_alpha {rule.alpha}" if rule.alpha else "InfoNCE",
         negatives=size - 1,
-        rows=counts | {"scored": min(len(test), TEST_ROWS), "copies": len(x) - count},
+        rows=counts | {"stretch": split.stretch},
         steps=steps,
     )
-
-
-def _split(draws: Ids, rng: np.random.Generator) -> tuple[Ids, Ids, Ids]:
-    """Test, dev and train rows, each shuffled, by their randomly numbered `draws`."""
-    count, rows = int(draws.max()) + 1, rng.permutation(len(draws))
-    sizes = [min(MOST_NEGATIVES, round(share * count)) for share in (TEST_SHARE, DEV_SHARE)]
-    splits = np.searchsorted(np.cumsum(sizes), draws[rows], side="right")
-    test, dev, train = (rows[splits == each] for each in range(3))
-    return test[:MOST_NEGATIVES], dev[:MOST_NEGATIVES], train
 
 
 def _train(

@@ -82,11 +82,12 @@ def read_out(rule: Rule, test: Embedded, reference: Tensor) -> tuple[float, floa
     scored = _score(test, reference, rule.sharpness)
     log_baseline, groups = rule.baseline(scored), test.draws[: len(test.queries)] % GROUPS
     # Rows share their negatives, so the jackknife leaves a group out as rows and as negatives.
+    count = min(GROUPS, int(test.draws.max()) + 1)  # A short series has few draws.
     *partial, whole = (
         rule.nats(scored.rows(without=group), log_baseline)[groups != group].mean()
-        for group in range(GROUPS + 1)
+        for group in (*range(count), GROUPS)
     )
-    return whole.item(), torch.stack(partial).std(correction=0).item() * math.sqrt(GROUPS - 1)
+    return whole.item(), torch.stack(partial).std(correction=0).item() * math.sqrt(count - 1)
 
 
 def _fit_baseline(scored: Scored, rows: int) -> Callable[[Scored], Tensor]:
@@ -123,9 +124,9 @@ def _score(pairs: Embedded, reference: Tensor, sharpness: float) -> Scored:
 
 def _log_sums(queries: Tensor, keys: Tensor, draws: Tensor | None = None) -> Tensor:
     """[rows, GROUPS]. With `draws`, each row leaves out the keys of its own."""
-    sums = torch.empty(len(queries), GROUPS, dtype=torch.float64)
+    sums = torch.full([len(queries), GROUPS], -torch.inf, dtype=torch.float64)
     groups = (torch.arange(len(keys)) if draws is None else draws) % GROUPS
-    for group in range(GROUPS):
+    for group in groups.unique().tolist():
         is_member = groups == group
         members = keys[is_member].T.contiguous()
         member_draws = groups if draws is None else draws[is_member]

@@ -16,11 +16,11 @@ def find_draws(x: Table, y: Table) -> Ids:
     recur by chance, as with one image under five captions. None is dropped, which would change
     the distribution.
     """
-    x_ids, y_ids = _row_ids(x), _row_ids(y)
+    x_ids, y_ids = row_ids(x), row_ids(y)
     suspects = []
-    if not (_is_labels(x) and _is_labels(y)):
+    if not (is_labels(x) and is_labels(y)):
         suspects.append(np.unique(x_ids * len(x) + y_ids, return_inverse=True)[1])
-    suspects += [ids for table, ids in ((y, y_ids), (x, x_ids)) if _is_detailed(table, ids)]
+    suspects += [ids for table, ids in ((y, y_ids), (x, x_ids)) if is_detailed(table, ids)]
     draws = np.arange(len(x))
     for number, ids in enumerate(suspects, start=1):
         counts = np.bincount(ids)[ids]
@@ -28,20 +28,20 @@ def find_draws(x: Table, y: Table) -> Ids:
     return np.unique(draws, return_inverse=True)[1]
 
 
-def _row_ids(table: Table) -> Ids:
+def row_ids(table: Table) -> Ids:
     """Equal for equal rows."""
     packed = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
     return np.unique(packed, return_inverse=True)[1]
 
 
-def _is_labels(table: Table) -> bool:
+def is_labels(table: Table) -> bool:
     """One column of whole numbers, or one-hot rows."""
     if table.shape[1] == 1:
         return bool((table == np.round(table.astype(np.float64))).all())
     return bool((np.count_nonzero(table, axis=1) == 1).all() and (table.sum(axis=1) == 1).all())
 
 
-def _is_detailed(table: Table, ids: Ids) -> bool:
+def is_detailed(table: Table, ids: Ids) -> bool:
     """Whether rows repeat, where independent columns like these would give hardly a repeat."""
     firsts = np.unique(ids, return_index=True)[1]
     if len(firsts) == len(table):
