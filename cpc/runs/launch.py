@@ -108,7 +108,8 @@ def _wrap_on_training_stream(strategy: DDPStrategy) -> None:
     """Lightning sets DDP up on a side stream, for which each gradient would then have to wait."""
 
     def wrap(model: torch.nn.Module) -> DistributedDataParallel:
-        options = {"gradient_as_bucket_view": True} | strategy._ddp_kwargs  # Spares a copy.
+        options: dict[str, Any] = {"gradient_as_bucket_view": True}  # Spares a copy each step.
+        options |= strategy._ddp_kwargs
         return DistributedDataParallel(model, strategy.determine_ddp_device_ids(), **options)
 
     _replace_method(strategy, "_setup_model", wrap)

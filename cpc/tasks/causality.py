@@ -56,7 +56,7 @@ def find_leak(backbone: Backbone, inputs: Tensor) -> str | None:
         if leak := _backbone_leak(copy, pair):
             return leak
         # A branch that starts closed would leak only once training had opened it.
-        randomise(filter(_may_close_a_branch, copy.parameters()))
+        randomise(weight for weight in copy.parameters() if _may_close_a_branch(weight))
         return _backbone_leak(copy, pair)
 
 
