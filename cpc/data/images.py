@@ -108,7 +108,9 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         values = np.asarray(image)
         if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
             raise InputError("has floating-point or 32-bit pixels, whose range is unknown")
-        image = Image.fromarray((values >> 8).astype(np.uint8))
+        # Cameras and scanners store 10 to 14 bits in these files, and do not say so.
+        depth = next(bits for bits in (8, 10, 12, 14, 16) if values.max() < 2**bits)
+        image = Image.fromarray((values >> (depth - 8)).astype(np.uint8))
     if not image.has_transparency_data:
         return image.convert("RGB")
     # What lies under full transparency is arbitrary, and often the very colour of the drawing.

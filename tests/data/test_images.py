@@ -44,6 +44,8 @@ FILES = {
     "webp": (in_mode("RGB", "WEBP", lossless=True), PICTURE),
     "grey": (encoded(GREY, "JPEG"), GREY[..., None]),
     "16-bit": (encoded(GREY.astype(np.uint16) * 257), GREY[..., None]),
+    "12-bit": (encoded(GREY.astype(np.uint16) * 16), GREY[..., None]),
+    "10-bit tiff": (encoded(GREY.astype(np.uint16) * 4, "TIFF"), GREY[..., None]),
     "16-bit tiff": (encoded(GREY.astype(np.uint16) * 257, "TIFF"), GREY[..., None]),
     "turned": (with_orientation(np.rot90(PICTURE), 6), PICTURE),
     "mirrored": (with_orientation(PICTURE[:, ::-1], 2), PICTURE),
