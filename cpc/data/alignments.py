@@ -1,4 +1,4 @@
-"""Phone labels of recordings: from the CPC paper's file, from TextGrids or from CTM."""
+"""Phone labels of recordings: from the CPC paper's file, or from files of intervals."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpc.data.folders import find_files
-from cpc.data.intervals import BLANK, Interval, read_ctm, read_textgrid
+from cpc.data.intervals import BLANK, Interval, read_ctm, read_label_track, read_textgrid
 from cpc.data.lists import Names
 from cpc.data.manifest import MAX_CLASSES
 from cpc.data.phones import Framed, Timed
@@ -39,7 +39,7 @@ def read_alignments(
     plain: bool = False,
 ) -> Alignments:
     """`phone_names` gives numbered phones their names, and `plain` takes MARKS off the names."""
-    if path.is_dir() or re.search(r"(^|\.)(ctm|textgrid)(\.txt)?$", path.name.lower()):
+    if path.is_dir() or re.search(r"(^|\.)(ctm|textgrid|phn)(\.txt)?$", path.name.lower()):
         written, found = _read_timed(path, names, tiers)
     else:
         written, found = _read_framed(path, names)
@@ -114,7 +114,7 @@ def _read_timed(path: Path, names: Names, tiers: Sequence[str]) -> _Read:
                 np.array(labels, np.int16),
                 np.array(times),
                 np.array(is_blank),
-                ".textgrid" in source.name.lower(),
+                re.search(r"\.textgrid|\.phn$", source.name.lower()) is not None,
             )
     return {number: label for label, number in numbers.items()}, found
 
@@ -124,22 +124,34 @@ def _intervals(
 ) -> Iterator[tuple[Path, str, list[Interval]]]:
     """Each file of labels, with each recording that it labels."""
     folder = path if path.is_dir() else path.parent
-    files = find_files(path, (".textgrid", ".ctm")) if path.is_dir() else [path.name]
+    files = [path.name]
+    if path.is_dir():  # Beside other labels, .txt files are transcripts.
+        files = find_files(path, (".textgrid", ".ctm", ".phn")) or find_files(path, (".txt",))
     if not files:
-        raise InputError(f"{path} holds no .TextGrid or .ctm file; give the file of labels itself.")
+        raise InputError(
+            f"{path} holds no .TextGrid, .ctm, .PHN or Audacity's .txt file; give the file of "
+            "labels itself."
+        )
     for file in files:
         source = folder / file
-        if (entry := re.sub(r"(?i)\.textgrid(\.txt)?$", "", file)) == file:
-            by_entry: dict[str, list[Interval]] = defaultdict(list)
-            for entry, interval in read_ctm(source):
-                by_entry[entry].append(interval)
-            by_recording: dict[str | None, list[Interval]] = defaultdict(list)
-            for entry, intervals in by_entry.items():
-                by_recording[names.find(entry, str(source))] += intervals
-            yield from ((source, name, each) for name, each in by_recording.items() if name)
+        if re.search(r"(?i)(^|[./])ctm(\.txt)?$", file):
+            yield from ((source, *labelled) for labelled in _by_recording(source, names))
             continue
+        entry = re.sub(r"(?i)\.(textgrid(\.txt)?|phn|txt)$", "", file)
         if recording := names.find(entry, str(source)) or _nearly(entry, names):
-            yield source, recording, read_textgrid(source, tiers)
+            is_grid = ".textgrid" in file[len(entry) :].lower()
+            intervals = read_textgrid(source, tiers) if is_grid else read_label_track(source)
+            yield source, recording, intervals
+
+
+def _by_recording(ctm: Path, names: Names) -> Iterator[tuple[str, list[Interval]]]:
+    by_entry: dict[str, list[Interval]] = defaultdict(list)
+    for entry, interval in read_ctm(ctm):
+        by_entry[entry].append(interval)
+    by_recording: dict[str | None, list[Interval]] = defaultdict(list)
+    for entry, intervals in by_entry.items():
+        by_recording[names.find(entry, str(ctm))] += intervals
+    return ((name, intervals) for name, intervals in by_recording.items() if name)
 
 
 def _nearly(entry: str, names: Names) -> str | None:

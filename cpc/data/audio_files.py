@@ -1,37 +1,41 @@
-"""Any file that libsndfile knows, as mono at 16 kHz within -1 to 1, a block at a time.
+"""Audio files of any usual format, as mono at 16 kHz within -1 to 1, a block at a time.
 
 An error's text follows the file's name in a message, and ends with the fix.
 """
 
 import io
-import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import batched, chain, groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-import soundfile
 import soxr
 
-from cpc.data.audio import BLOCK_SECONDS, SAMPLE_RATE, Waveform
+from cpc.data import audio_lengths
+from cpc.data.audio import BLOCK_SECONDS, FULL_SCALE, SAMPLE_RATE, Waveform
+from cpc.data.audio_lengths import CONVERT
 from cpc.errors import InputError
 
-READABLE = (
+if TYPE_CHECKING:
+    from av import AudioFrame
+    from av.container import InputContainer
+
+SUFFIXES = (
     *(".flac", ".wav", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff", ".aifc", ".au", ".bwf"),
-    *(".caf", ".nist", ".oga", ".rf64", ".w64", ".wave", ".wv1", ".wv2"),
+    *(".caf", ".nist", ".oga", ".rf64", ".w64", ".wave", ".wv1", ".wv2", ".webm", ".weba"),
+    *(".m4a", ".m4b", ".aac", ".wma", ".amr", ".ac3", ".ape", ".mka", ".shn", ".wv"),
 )
-# These are named, and not passed over in silence.
-UNREADABLE = (".m4a", ".m4b", ".aac", ".wma", ".amr", ".ac3", ".ape", ".mka", ".shn", ".wv")
-SUFFIXES = (*READABLE, *UNREADABLE)
-CONVERT = "convert it with `ffmpeg -i FILE NEW.flac`"
-UNKNOWN_SIZE = 0x7FFF0000  # A program that writes to a pipe declares this many bytes, or more.
-
-
-class _Sound(soundfile.SoundFile):  # type: ignore[misc]
-    def seekable(self) -> bool:
-        return False  # soundfile would seek after each read, which garbles an MP3's next frames.
+OPTIONS = {
+    # FFmpeg goes by content, and would otherwise follow a playlist to other files or hosts.
+    "format_whitelist": (
+        "wav,w64,aiff,au,caf,flac,mp3,ogg,nistsphere,mov,matroska,aac,asf,amr,ac3,ape,shn,wv"
+    ),
+    "max_probe_packets": "0",  # Searching a WAV's samples for other codecs would triple its time.
+}
+LEAST_RATE, MOST_RATE = 1000, 1_000_000
+MOST_VALUES = 2**22  # In a block, over all channels.
 
 
 def read_file(path: Path) -> Iterator[Waveform]:
@@ -44,10 +48,9 @@ def decode(content: bytes) -> Waveform:
 
 
 def declared_samples(path: Path) -> int:
-    """At 16 kHz, by the header. 0 if that does not say, or cannot be read."""
-    with suppress(InputError, soundfile.LibsndfileError), _opened(path) as file:
-        about = soundfile.info(file)
-        return int(about.frames * SAMPLE_RATE // about.samplerate) if about.frames < 2**62 else 0
+    """At 16 kHz, by the header or FFmpeg's guess. 0 if there is neither, or it cannot be read."""
+    with suppress(InputError), _opened(path) as file, _container(file) as container:
+        return (container.duration or 0) * SAMPLE_RATE // 10**6
     return 0
 
 
@@ -62,69 +65,92 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"cannot be read ({error.strerror}); mend that") from error
 
 
-def _blocks(file: BinaryIO) -> Iterator[Waveform]:
+@contextmanager
+def _container(file: BinaryIO) -> Iterator["InputContainer"]:
+    import av  # Training on prepared shards does not need its 100 MB of libraries.
+
+    file.seek(0)
+    source = file if isinstance(file, io.BytesIO) else Path(file.name)  # FFmpeg reads it faster.
     try:
-        with _Sound(file) as sound:
-            _require_whole(sound)
-            if sound.subtype not in ("FLOAT", "DOUBLE"):
-                yield from _resampled(_mono(sound), sound.samplerate)
-                _require_all_read(sound, file)
-                return
-            peak = np.max([1, *(np.abs(block).max() for block in _mono(sound))])
-        if not np.isfinite(peak):
-            raise InputError("holds samples that are not finite; mend it")
-        file.seek(0)
-        with _Sound(file) as sound:  # Floats may pass full scale by any amount, so scale them.
-            scaled = (block / np.float32(peak) for block in _mono(sound))
-            yield from _resampled(scaled, sound.samplerate)
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string.removeprefix("Error : ").rstrip(".")
-        raise InputError(f"cannot be decoded ({cause}); copy it again, or {CONVERT}") from error
+        with av.open(source, "r", container_options=OPTIONS) as container:
+            if not container.streams.audio:
+                raise InputError("has no sound track; remove it")
+            yield container
+    except av.FFmpegError as error:
+        problem = f"cannot be decoded ({error.strerror})"
+        raise InputError(f"{problem}; copy it again, or {CONVERT}") from error
 
 
-def _mono(sound: _Sound) -> Iterator[Waveform]:
-    frames = min(BLOCK_SECONDS * sound.samplerate, 2**22 // sound.channels)
-    shares = np.full(sound.channels, 1 / sound.channels, np.float32)
-    mixed_energy = first_energy = 0.0
-    while len(block := sound.read(frames, "float32")):
-        if block.ndim > 1:
-            first_energy += np.square(block[:, 0], dtype=float).sum()
-            block = np.einsum("tc,c->t", block, shares)
-            mixed_energy += np.square(block, dtype=float).sum()
-        yield block
-    if mixed_energy * sound.channels**2 < first_energy / 100:
+def _blocks(file: BinaryIO) -> Iterator[Waveform]:
+    audio_lengths.require_whole_file(file)
+    with _container(file) as container:
+        codec = container.streams.audio[0].codec_context
+        # Writers pack G.726's bits in either order and do not say which, so it may decode as noise.
+        if not codec or codec.name == "g726":
+            raise InputError("has an unknown or ambiguous codec; save it as FLAC where it was made")
+        if not codec.name.startswith("pcm_f"):
+            yield from _resampled(_mono(container))
+            return
+        peak = np.max([1, *(np.abs(block).max() for _, block in _mono(container))])
+    if not np.isfinite(peak):
+        raise InputError("holds samples that are not finite; mend it")
+    with _container(file) as container:  # Floats may pass full scale by any amount, so scale them.
+        yield from _resampled((rate, block / np.float32(peak)) for rate, block in _mono(container))
+
+
+def _mono(container: "InputContainer") -> Iterator[tuple[int, Waveform]]:
+    """Blocks of the mean of the channels, each with its rate."""
+    mixed_energy = first_energy = peak = 0.0
+    for rate, block in _channels(container):
+        if (count := block.shape[1]) > 1:
+            first_energy += np.square(block[:, 0], dtype=float).sum() / count**2
+            mixed = np.einsum("tc,c->t", block, np.full(count, 1 / count, np.float32))
+            mixed_energy += np.square(mixed, dtype=float).sum()
+        else:
+            mixed = block[:, 0]
+        peak = max(peak, mixed.max(), -mixed.min())
+        yield rate, mixed
+    if mixed_energy < first_energy / 100:
         raise InputError("has channels that cancel out; keep one with `sox FILE NEW.flac remix 1`")
+    codec = container.streams.audio[0].codec_context.codec
+    if 0 < peak <= 0.5 / FULL_SCALE and not codec.lossy:  # Lossy silence is never quite zero.
+        raise InputError(
+            "is too quiet for 16 bits, as when 16-bit values are saved as 32-bit ones; raise it "
+            "with `sox FILE NEW.flac norm -3`"
+        )
 
 
-def _resampled(blocks: Iterator[Waveform], rate: int) -> Iterator[Waveform]:
+def _channels(container: "InputContainer") -> Iterator[tuple[int, Waveform]]:
+    """Blocks [samples, channels], each with its rate, which may change where files were joined."""
+
+    def form(frame: "AudioFrame") -> tuple[int, int, bool]:
+        return frame.rate, frame.layout.nb_channels, frame.format.is_planar
+
+    for (rate, count, is_planar), frames in groupby(audio_lengths.all_frames(container), form):
+        if not LEAST_RATE <= rate <= MOST_RATE:
+            raise InputError(f"claims {rate:,} samples a second, as no sound has; mend its header")
+        first = next(frames)
+        size = min(BLOCK_SECONDS * rate, MOST_VALUES // count)
+        for group in batched(chain([first], frames), max(1, size // max(64, first.samples))):
+            values = np.concatenate([frame.to_ndarray() for frame in group], axis=1)
+            yield rate, _as_floats(values.T if is_planar else values.reshape(-1, count))
+
+
+def _as_floats(values: np.ndarray) -> Waveform:
+    floats = values.astype(np.float32, order="C")
+    if values.dtype.kind != "f":
+        floats *= np.float32(2.0 ** (1 - 8 * values.itemsize))
+    if values.dtype.kind == "u":
+        floats -= 1
+    return floats
+
+
+def _resampled(blocks: Iterable[tuple[int, Waveform]]) -> Iterator[Waveform]:
     """Lossy coding and resampling overshoot a little, and that much is clipped."""
-    if rate == SAMPLE_RATE:
-        yield from (block.clip(-1, 1) for block in blocks)
-        return
-    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
-    yield from (resampler.resample_chunk(block).clip(-1, 1) for block in blocks)
-    yield resampler.resample_chunk(np.empty(0, np.float32), last=True).clip(-1, 1)
-
-
-def _require_whole(sound: _Sound) -> None:
-    """libsndfile reads a cut WAV or AIFF file as a shorter one, and says so only in its log."""
-    if sizes := re.search(
-        r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", sound.extra_info
-    ):
-        declared, found = map(int, sizes.groups())
-        if found + 256 < declared < UNKNOWN_SIZE:  # Some writers count the header in.
-            raise InputError(
-                f"is cut short, at {found:,} of {declared:,} bytes; copy it again, or {CONVERT}"
-            )
-
-
-def _require_all_read(sound: _Sound, file: BinaryIO) -> None:
-    """libsndfile stops at an MP3's stated or guessed length, and after an Ogg's first stream."""
-    if sound.format in ("MP3", "OGG"):
-        read, size = file.tell(), file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - 160))
-        if size - read > 4096 and b"APETAGEX" not in file.read():
-            raise InputError(
-                f"can be decoded only {read / size:.0%} of the way, as it was joined from parts or "
-                f"does not state its length; {CONVERT}"
-            )
+    for rate, run in groupby(blocks, key=lambda pair: pair[0]):
+        if rate == SAMPLE_RATE:
+            yield from (block.clip(-1, 1) for _, block in run)
+        else:
+            resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+            yield from (resampler.resample_chunk(block).clip(-1, 1) for _, block in run)
+            yield resampler.resample_chunk(np.empty(0, np.float32), last=True).clip(-1, 1)

@@ -124,9 +124,7 @@ def _samples(
     options: Namespace, recordings: list[Recording], left_out: dict[str, str]
 ) -> Iterator[Sample]:
     """Decode on all cores, in order, and note in `left_out` what cannot be used."""
-    # What is sure to fail goes first, to fail before hours of work.
-    in_order = sorted(recordings, key=lambda e: not e.name.lower().endswith(audio_files.UNREADABLE))
-    for recording, job in work_ahead(partial(_decode, options), in_order):
+    for recording, job in work_ahead(partial(_decode, options), recordings):
         try:
             sample = job.result()
         except InputError as error:

@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--skip_bad", action="store_true", help="leave out unreadable or mislabelled files")
 
     add = parser.add_argument_group("labels").add_argument
-    add("--alignments", type=Path, help="phones: TextGrids' folder, a .ctm, or the paper's file")
+    add("--alignments", type=Path, help="phones: a folder of labels, a .ctm, or the paper's file")
     add("--tier", action="append", help="a TextGrid tier, or a pattern (default: that of phones)")
     add("--phone_names", type=Path, help="for numbered phones, lines of a name and its number")
     add("--plain_phones", action="store_true", help="take AH0, AH1 and AH1_B all for AH")

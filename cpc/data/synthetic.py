@@ -1,15 +1,13 @@
 """A small speech-like corpus with known phones and speakers, from a source and filter model."""
 
-import io
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 import torch
 from numpy.typing import NDArray
 
-from cpc.data import phones
+from cpc.data import audio, phones
 from cpc.data.audio import SAMPLE_RATE
 
 PHONES, WORDS, SILENCE = 20, 30, 0
@@ -44,9 +42,8 @@ def write_corpus(
         for number in range(utterances):
             waveform, labels = _utter(language, voice, int(seconds * SAMPLE_RATE), rng)
             name = f"speaker{speaker}/{number:03d}"
-            content = io.BytesIO()  # soundfile would hide a full disk's error.
-            soundfile.write(content, waveform, SAMPLE_RATE, format="WAV")
-            (folder / f"{name}.wav").write_bytes(content.getvalue())
+            with (folder / f"{name}.wav").open("wb") as file:
+                audio.write([waveform.clip(-1, 1).astype(np.float32)], file)
             lines.append(" ".join([name, *map(str, labels)]) + "\n")
     alignments = folder / "phones.txt"
     alignments.write_text("".join(lines))

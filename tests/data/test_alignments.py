@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from praatio import textgrid as praatio
 
 from cpc.data import phones
 from cpc.data.alignments import read_alignments
-from cpc.data.intervals import read_textgrid
+from cpc.data.intervals import BLANK, read_textgrid
 from cpc.data.lists import Names
 from cpc.errors import InputError
 from tests.data.recordings import prepare, textgrid
@@ -107,3 +108,43 @@ def test_real_textgrids(real_data, tmp_path):
     shards = prepare(tmp_path, "--alignments", folder)
     labels = phones.read(shards, 0)
     assert len(labels) == phones.label_count(shards.index["length"][0]) and labels.min() == 0
+
+
+@pytest.mark.parametrize("form", ["short_textgrid", "long_textgrid"])
+@given(labels=st.lists(st.text('ab "!=[]1.\n', max_size=6), min_size=1, max_size=5))
+def test_a_textgrid_is_read_as_praatio_wrote_it(tmp_path_factory, form, labels):
+    labels = [label.strip() for label in labels]
+    entries = [(number / 4, (number + 1) / 4, label) for number, label in enumerate(labels)]
+    grid, path = praatio.Textgrid(), tmp_path_factory.getbasetemp() / f"{form}.TextGrid"
+    grid.addTier(praatio.PointTier("tones", [(0.1, "H")], 0, len(labels) / 4))
+    grid.addTier(praatio.IntervalTier("phones", entries))
+    grid.save(str(path), form, includeBlankSpaces=False)
+    assert read_textgrid(path, ()) == [(*times, label or BLANK) for *times, label in entries]
+
+
+def test_a_textgrids_times_may_be_negative_or_have_exponents(tmp_path):
+    entries = [(-0.3, 6.25e-05, "a"), (6.25e-05, 1, "b")]
+    lines = [f'intervals [1]:\nxmin = {a} \nxmax = {b} \ntext = "{c}"' for a, b, c in entries]
+    head = "xmin = -0.3\nxmax = 1\ntiers? <exists>\nsize = 1\nitem []:\nitem [1]:\n"
+    tier = 'class = "IntervalTier"\nname = "phones"\nxmin = -0.3\nxmax = 1\nintervals: size = 2\n'
+    (path := tmp_path / "a.TextGrid").write_text(head + tier + "\n".join(lines))
+    assert read_textgrid(path, ()) == entries
+    path.write_text(head + tier + lines[0])
+    with pytest.raises(InputError, match="no whole TextGrid"):
+        read_textgrid(path, ())
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"s/a.PHN": "0 3200 h#\n3200 8000 iy\n", "s/a.TXT": "0 8000 She."},
+        {"s/a.txt": "0,000000\t0,200000\th#\r\n\\\t100.0\t900.0\r\n0.2\t0.5\tiy\r\n"},
+    ],
+    ids=["TIMIT", "Audacity"],
+)
+def test_labels_beside_the_audio(tmp_path, files):
+    (tmp_path / "s").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    classes, of = read_alignments(tmp_path, Names(["s/a.WAV"]))
+    assert [classes[label] for label in of["s/a.WAV"].per_frame(8000)] == ["h#"] * 19 + ["iy"] * 29
