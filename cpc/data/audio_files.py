@@ -34,6 +34,7 @@ OPTIONS = {
     ),
     "max_probe_packets": "0",  # Searching a WAV's samples for other codecs would triple its time.
 }
+WAV_OPTIONS = {"max_size": "16384"}  # Bytes in a packet. The usual 2,048 would double the time.
 LEAST_RATE, MOST_RATE = 1000, 1_000_000
 MOST_VALUES = 2**22  # In a block, over all channels.
 
@@ -70,9 +71,11 @@ def _container(file: BinaryIO) -> Iterator["InputContainer"]:
     import av  # Training on prepared shards does not need its 100 MB of libraries.
 
     file.seek(0)
+    options = OPTIONS | WAV_OPTIONS if file.read(4) == b"RIFF" else OPTIONS
+    file.seek(0)
     source = file if isinstance(file, io.BytesIO) else Path(file.name)  # FFmpeg reads it faster.
     try:
-        with av.open(source, "r", container_options=OPTIONS) as container:
+        with av.open(source, "r", container_options=options) as container:
             if not container.streams.audio:
                 raise InputError("has no sound track; remove it")
             yield container
