@@ -141,7 +141,9 @@ def test_an_agents_trial_of_a_finished_cell_is_not_empty(
     options = [*fit_arguments("unused")[1:-2], "--out=s", "--tasks=phone", "--wandb=trial"]
     server.command = [sys.executable, "-m", "cpc", "sweep", *options, "${args}"]
     server.trials = [{"losses": "nwj", "seeds": 1}]
-    output = online(["agent", "--count", 1, "team/trial/grid"], launcher="wandb").ends_with(0)
+    impatient = "from wandb.wandb_agent import Agent; Agent.POLL_INTERVAL = 0.2"
+    agent = online(["agent", "--count", 1, "team/trial/grid"], launcher="wandb", before=impatient)
+    output = agent.ends_with(0)
     assert "already finished" in output and server.runs.keys() == {"trial0"}
     run, (result,) = server.runs["trial0"], folder.glob("probes/*.json")
     assert_mirrors(run, folder)
