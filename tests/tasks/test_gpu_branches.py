@@ -1,6 +1,7 @@
 """The GPU's branches, on a pretend GPU unless there is a real one. test_gpu.py needs a real one."""
 
 import json
+import multiprocessing
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -116,8 +117,10 @@ def sentence_sets(tmp_path):
 def test_probes_agree_with_the_cpu(request, on_gpu, tmp_path, trained, data, options):
     command = ["probe", request.getfixturevalue(trained), "--data", request.getfixturevalue(data)]
     run_command(*command, *options, "--out", tmp_path / "cpu", "--trainer.accelerator=cpu")
+    children = set(multiprocessing.active_children())
     with on_gpu():
         run_command(*command, *options, "--out", tmp_path / "gpu")
+    assert set(multiprocessing.active_children()) <= children  # No loader's worker is left.
     got, want = (json.loads((tmp_path / device).read_text()) for device in ("gpu", "cpu"))
     assert got["accuracy"] == pytest.approx(want["accuracy"], abs=0.02)
     assert got["baselines"] == pytest.approx(want["baselines"], abs=0.07)  # 2 images of 30.

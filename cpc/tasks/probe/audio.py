@@ -1,6 +1,6 @@
 """Frozen features of whole recordings, paired with their labels."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -96,7 +96,7 @@ class AudioLabelling(Labelling):
 
     def training_batches(
         self, network: Network, items: Integers, *, seed: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Generator[tuple[Tensor, Tensor]]:
         encoder, decoder = _audio_encoder(network), AudioWindows()
         batches = Batches(self.shards, items, decoder, batch_size=SUPERVISED_BATCH, seed=seed)
         for crops in map(batches.crops, count()):

@@ -1,14 +1,15 @@
 """The probe's procedure: fit on train, choose on dev, and only then read test."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import Any
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -85,7 +86,7 @@ class Bench:
         if steps := self.supervised_steps:
             torch.manual_seed(seed)
             batches = labelling.training_batches(network, self.splits["train"], seed=seed)
-            self.machine.trainer(steps).fit(Supervised(network, labelling.classes), batches)
+            self._train(Supervised(network, labelling.classes), batches, steps)
             rows["supervised"] = self.probe("supervised", network) | {"steps": steps}
         return rows
 
@@ -154,8 +155,13 @@ class Bench:
         batches = labelling.fresh_features(
             network, self.splits["train"], self.device, size=BATCH_IMAGES, seed=seed
         )
-        self.machine.trainer(self.protocol.sgd).fit(probe, batches)
+        self._train(probe, batches, self.protocol.sgd)
         return probe.to(self.device)
+
+    def _train(self, module: pl.LightningModule, batches: Generator[object], steps: int) -> None:
+        # Left to the garbage collector, each loader worker would take five seconds to stop.
+        with closing(batches):
+            self.machine.trainer(steps).fit(module, batches)
 
 
 def _sample(store: FeatureStore, generator: torch.Generator) -> Tensor:

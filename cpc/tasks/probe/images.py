@@ -1,6 +1,6 @@
 """Frozen features of whole images, paired with their labels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -55,7 +55,7 @@ class ImageLabelling(Labelling):
 
     def training_batches(
         self, network: Network, items: Integers, *, seed: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Generator[tuple[Tensor, Tensor]]:
         size = min(len(items), SUPERVISED_BATCH)
         device = next(network.parameters()).device
         batches = Batches(self.shards, items, _decoder(network), batch_size=size, seed=seed)
@@ -63,7 +63,7 @@ class ImageLabelling(Labelling):
 
     def fresh_features(
         self, network: Network, items: Integers, device: torch.device, *, size: int, seed: int
-    ) -> Iterator[Labelled]:
+    ) -> Generator[Labelled]:
         """This rank's share of endless random batches of up to `size`, each cropped afresh."""
         batches = Batches(
             self.shards,
@@ -82,7 +82,7 @@ class ImageLabelling(Labelling):
 
     def _augmented(
         self, batches: Batches, device: torch.device, *, seed: list[int]
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Generator[tuple[Tensor, Tensor]]:
         """Random crops, half of them mirrored."""
         rng = np.random.default_rng(seed)
         for batch in _loaded(batches, count(), device):

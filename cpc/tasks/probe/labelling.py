@@ -1,7 +1,7 @@
 """What a probe needs of a modality: labelled items, and their features under a network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -82,7 +82,7 @@ class Labelling(ABC):
     @abstractmethod
     def training_batches(
         self, network: Network, items: Integers, *, seed: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Generator[tuple[Tensor, Tensor]]:
         """Random inputs of `items` with their labels, without end."""
 
     def require_finite(self, features: Tensor, item: int) -> None:
