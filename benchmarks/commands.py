@@ -60,7 +60,9 @@ def synthesise(folder: Path, **options: float) -> Path:
     """Write a corpus in a child process, since children inherit this one's peak memory."""
     call = f"write_corpus(pathlib.Path(sys.argv[1]), **{options})"
     python(
-        "-c", f"import pathlib, sys; from cpc.data.synthetic import write_corpus; {call}", folder
+        "-c",
+        f"import pathlib, sys; from cpc.data.audio.synthetic import write_corpus; {call}",
+        folder,
     )
     return folder / "phones.txt"
 

@@ -10,9 +10,9 @@ import torch
 from commands import cpc, print_header, print_row
 from PIL import Image
 
-from cpc.data import images
-from cpc.data.batches import Batches
 from cpc.data.decoders import ImageCrops
+from cpc.data.images import pixels
+from cpc.data.loading.batches import Batches
 from cpc.data.shards import Shards
 from cpc.hardware import keep_freed_memory
 
@@ -24,7 +24,7 @@ def rates(shards: Shards) -> tuple[float, float]:
     batches = Batches(shards, shards.items("train"), ImageCrops(), batch_size=BATCH, seed=0)
     decoding = loading = 0.0
     for number in range(BATCHES):
-        contents = [images.read(shards, item) for item in batches.crops(number).items]
+        contents = [pixels.read(shards, item) for item in batches.crops(number).items]
         start = time.perf_counter()
         for content in contents:
             Image.open(io.BytesIO(content)).load()

@@ -16,7 +16,7 @@ HOURS_OF_BASE = 0.25
 LOADER = """
 import sys, time, torch
 from cpc.data.decoders import AudioWindows
-from cpc.data.module import ShardDataModule
+from cpc.data.loading.module import ShardDataModule
 torch.set_num_threads(1)
 batches = ShardDataModule(sys.argv[1], AudioWindows(), batch_size=8).batches()
 start = time.perf_counter()
@@ -26,7 +26,8 @@ print(f"{40000 / (time.perf_counter() - start):,.0f} windows a second")
 """
 STREAM = """
 import itertools, sys, time
-from cpc.data import sources, stream
+from cpc.data.loading.streaming import sources
+from cpc.data.loading.streaming import stream
 from cpc.data.decoders import AudioWindows
 found = sources.inspect(sources.find_locations(sys.argv[1]))
 parts = stream.share(found, rank=0, world_size=1, seed=0)

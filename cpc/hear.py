@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 import cpc
-from cpc.data.audio import BLOCK_SECONDS, SAMPLE_RATE
+from cpc.data.audio.waveforms import BLOCK_SECONDS, SAMPLE_RATE
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone
 

@@ -2,7 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from cpc.data import corpus, corpus_options
+from cpc.data.audio import corpus
+from cpc.data.audio import options as corpus_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:

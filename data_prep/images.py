@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cpc.data import images
-from cpc.data.folders import describe_strays, print_left_out, some_of, work_ahead
-from cpc.data.image_files import ImageFile, find_images
+from cpc.data.files.folders import describe_strays, print_left_out, some_of, work_ahead
 from cpc.data.image_splits import Layout, lay_out
-from cpc.data.manifest import NO_LABEL
+from cpc.data.images import pixels
+from cpc.data.images.finding import ImageFile, find_images
 from cpc.data.shards import Shards
-from cpc.data.writer import Member, Sample, ShardWriter, fingerprint
+from cpc.data.shards.manifest import NO_LABEL
+from cpc.data.shards.writer import Member, Sample, ShardWriter, fingerprint
 from cpc.errors import InputError, require_positive
 
 
@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     require_positive(resize=options.resize)
-    writer = ShardWriter(options.out, list(images.MEMBERS.values()))
+    writer = ShardWriter(options.out, list(pixels.MEMBERS.values()))
     found, others = find_images(options.source)
     files = {each.name: each for each in found}
     layout = lay_out(
@@ -64,7 +64,7 @@ def _samples(
 
     def member(name: str) -> tuple[dict[str, Member], int]:
         content = files[name].read(options.source)
-        return {**images.as_member(content, resize=options.resize)}, fingerprint(content)
+        return {**pixels.as_member(content, resize=options.resize)}, fingerprint(content)
 
     numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
     for split, labels in ("train", layout.train), ("test", layout.test):

@@ -4,7 +4,8 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import PurePosixPath
 
-from cpc.data import corpus, corpus_options
+from cpc.data.audio import corpus
+from cpc.data.audio import options as corpus_options
 from cpc.errors import InputError
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from cpc import subwords
 from cpc.data import books, passages
-from cpc.data.folders import find_files, print_left_out, some_of, work_ahead
-from cpc.data.manifest import SPLITS
+from cpc.data.files.folders import find_files, print_left_out, some_of, work_ahead
+from cpc.data.files.splitting import draw_splits
 from cpc.data.shards import Shards
-from cpc.data.splits import draw_splits
-from cpc.data.writer import Sample, ShardWriter, fingerprint
+from cpc.data.shards.manifest import SPLITS
+from cpc.data.shards.writer import Sample, ShardWriter, fingerprint
 from cpc.errors import InputError
 
 BOOK = re.compile(r"(.*/)?(?!(readme|licen[cs]e)\.txt)[^/]*\.txt", re.IGNORECASE)

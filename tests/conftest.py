@@ -8,7 +8,7 @@ import torch
 from hypothesis import settings
 
 from cpc.cli import main
-from cpc.data.synthetic import write_corpus
+from cpc.data.audio.synthetic import write_corpus
 from tests.cli.jobs import Job, free_port
 from tests.data.pictures import write_stripes
 from tests.data.stories import write_books

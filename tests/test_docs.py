@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from cpc.cli import main
-from cpc.data.synthetic import write_corpus
+from cpc.data.audio.synthetic import write_corpus
 from cpc.tasks.probe import evaluation
 from tests.data.pictures import write_stripes
 from tests.data.recordings import textgrid

@@ -16,7 +16,7 @@ from torch.nn.utils import parameters_to_vector
 from cpc import ranks
 from cpc.cli import prepare
 from cpc.cli.fit import FitCLI
-from cpc.data.synthetic import write_corpus
+from cpc.data.audio.synthetic import write_corpus
 from cpc.errors import Stopped, writing_to
 from cpc.tasks.check import Verdict
 

@@ -32,8 +32,8 @@ def main(argv: list[str]) -> None:
     (out / NOTICE).write_text("Written by `cpc demo`. The audio here is synthetic.\n")
     audio, shards, runs = out / "audio", out / "shards", out / "runs"
 
-    from cpc.data.manifest import MANIFEST
-    from cpc.data.synthetic import write_corpus
+    from cpc.data.audio.synthetic import write_corpus
+    from cpc.data.shards.manifest import MANIFEST
 
     if not exists(shards / MANIFEST):
         print(f"Writing synthetic speech, with known phones and speakers, to {audio}", flush=True)

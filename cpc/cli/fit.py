@@ -12,7 +12,7 @@ from pytorch_lightning.utilities import rank_zero_info
 from cpc import ranks
 from cpc.cli.quiet import plain_lightning
 from cpc.cli.settings import SettingsCLI
-from cpc.data.urls import without_secrets
+from cpc.data.loading.streaming.urls import without_secrets
 from cpc.errors import DivergedError, InputError
 from cpc.hardware import has_fast_bf16, keep_freed_memory
 from cpc.runs.checkpoint import Checkpoint

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 
 import torch
 
-from cpc.data.urls import without_secrets
+from cpc.data.loading.streaming.urls import without_secrets
 from cpc.errors import InputError, Stopped
 from cpc.hardware import usable_cores
 from cpc.processes import STOP_SIGNALS

@@ -5,7 +5,7 @@ import re
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
-from cpc.data.urls import without_secrets
+from cpc.data.loading.streaming.urls import without_secrets
 from cpc.errors import InputError
 
 

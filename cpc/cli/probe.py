@@ -52,9 +52,9 @@ def main(argv: list[str]) -> None:
 
 
 def _bench(options: Namespace, protocol: "Protocol", machine: "Machine") -> "Evaluator":
-    from cpc.data.manifest import MANIFEST
     from cpc.data.sentence_sets import read_sets
     from cpc.data.shards import Shards
+    from cpc.data.shards.manifest import MANIFEST
     from cpc.tasks.probe import Bench
 
     data, sets = options.data, []

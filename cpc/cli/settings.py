@@ -16,7 +16,7 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from cpc.cli.configs import config_files, names_environment, recipes_first
 from cpc.cli.parser import refuse
 from cpc.cli.yaml_files import read_yaml
-from cpc.data.module import ShardDataModule
+from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError, require_positive
 from cpc.runs.directory import CONFIG_HEADER
 from cpc.tasks.pretrain import Pretrain

@@ -12,8 +12,8 @@ from typing import Any
 from cpc.cli import bundled, compare
 from cpc.cli.grid import LOSSES, cells, read_grid
 from cpc.cli.parser import Parser
-from cpc.data.manifest import MANIFEST
 from cpc.data.shards import Shards
+from cpc.data.shards.manifest import MANIFEST
 from cpc.errors import DivergedError, InputError, require_positive
 from cpc.runs.results import TASKS
 

@@ -1,1 +1,1 @@
-"""Shards on disk, and the way from them to training batches."""
+"""From users' files to shards, and from shards to training batches."""

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from cpc.data.lists import Names, read_list, without_suffix
+from cpc.data.files.names import Names, read_list, without_suffix
+from cpc.data.files.splitting import draw_splits
 from cpc.data.shards import Integers
-from cpc.data.splits import draw_splits
-from cpc.data.writer import fingerprint
+from cpc.data.shards.writer import fingerprint
 from cpc.errors import InputError
 
 

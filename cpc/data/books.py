@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sentencex
 
-from cpc.data.text_files import read_text
+from cpc.data.files.text import read_text
 from cpc.errors import InputError
 
 SUFFIXES = (".txt",)

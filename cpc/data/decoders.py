@@ -7,7 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cpc.data import audio, audio_files, images, passages, phones
+from cpc.data import passages
+from cpc.data.audio import decoding, phones, waveforms
+from cpc.data.images import pixels
 from cpc.data.shards import Integers, Shards
 from cpc.errors import InputError, require_positive
 from cpc.subwords import PAD
@@ -51,14 +53,14 @@ class AudioWindows(Decoder):
         window: Samples in a crop, at 16 kHz. Shorter recordings are padded and masked.
     """
 
-    modality, suffixes = "audio", audio_files.SUFFIXES
+    modality, suffixes = "audio", decoding.SUFFIXES
 
     def __init__(self, window: int = 20480) -> None:
         require_positive(window=window)
         self.window = window
 
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
-        waveform = audio_files.decode(content)
+        waveform = decoding.decode(content)
         count, spare = divmod(len(waveform), self.window)
         if not count:
             padded = np.pad(waveform, (0, self.window - spare))
@@ -67,7 +69,9 @@ class AudioWindows(Decoder):
         return [Example(each, self.window) for each in windows.copy()]
 
     def decode(self, shards: Shards, crops: Crops) -> Tensor:
-        return torch.from_numpy(audio.read_windows(shards, crops.items, crops.starts, self.window))
+        return torch.from_numpy(
+            waveforms.read_windows(shards, crops.items, crops.starts, self.window)
+        )
 
 
 class ImageCrops(Decoder):
@@ -78,7 +82,7 @@ class ImageCrops(Decoder):
         resize: The image's shorter side is first scaled to this.
     """
 
-    modality, suffixes, window = "images", images.IMAGE_SUFFIXES, 1
+    modality, suffixes, window = "images", pixels.IMAGE_SUFFIXES, 1
 
     def __init__(self, size: int = 256, resize: int = 300) -> None:
         if not 0 < size <= resize:
@@ -86,15 +90,15 @@ class ImageCrops(Decoder):
         self.size, self.resize = size, resize
 
     def cut(self, content: bytes, rng: np.random.Generator) -> list[Example]:
-        square = images.crop(content, **self.view(), place=(rng.random(), rng.random()))
+        square = pixels.crop(content, **self.view(), place=(rng.random(), rng.random()))
         return [Example(square.transpose(2, 0, 1), 1)]
 
     def decode(self, shards: Shards, crops: Crops) -> Tensor:
         squares = np.empty((len(crops.items), self.size, self.size, 3), dtype=np.uint8)
         for square, item, place in zip(squares, crops.items, crops.places.tolist(), strict=True):
-            content = images.read(shards, item)
+            content = pixels.read(shards, item)
             try:
-                square[:] = images.crop(content, **self.view(), place=place)
+                square[:] = pixels.crop(content, **self.view(), place=place)
             except InputError as error:
                 name = shards.name(item)
                 raise InputError(f"{name} in {shards.folder} {error}; prepare it again.") from error

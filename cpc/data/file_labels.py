@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from cpc.data.lists import Names
-from cpc.data.tables import LABEL_TITLES, MISSING, Row, label_column, read_rows, titled
+from cpc.data.files.names import Names
+from cpc.data.files.tables import LABEL_TITLES, MISSING, Row, label_column, read_rows, titled
 from cpc.errors import InputError
 
 FILE_TITLES = ("file", "filename", "file_name", "path")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpc.data.image_labels import find_label_file, read_labels
-from cpc.data.splits import TEST_SHARE, hold_out
+from cpc.data.files.splitting import TEST_SHARE, hold_out
+from cpc.data.images.imagenet import find_label_file, read_labels
 from cpc.errors import InputError
 
 TRAIN = ("train", "training")

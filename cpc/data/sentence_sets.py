@@ -4,9 +4,16 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from cpc.data.folders import find_files
-from cpc.data.tables import LABEL_TITLES, MISSING, class_names, label_column, read_rows, titled
-from cpc.data.text_files import read_text
+from cpc.data.files.folders import find_files
+from cpc.data.files.tables import (
+    LABEL_TITLES,
+    MISSING,
+    class_names,
+    label_column,
+    read_rows,
+    titled,
+)
+from cpc.data.files.text import read_text
 from cpc.errors import InputError
 
 # Each set's two files, under each name that they go by.

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from cpc.data.batches import CentreBatches
 from cpc.data.decoders import ImageCrops
+from cpc.data.loading.batches import CentreBatches
 from cpc.errors import InputError
 from cpc.models import ImageEncoder
 from cpc.report.drawing import panels

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 import cpc
-from cpc.data import audio
+from cpc.data.audio import waveforms
 from cpc.data.shards import Integers
 from cpc.errors import InputError
 from cpc.report.drawing import panels
@@ -48,7 +48,7 @@ def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray,
     starts = rng.integers(np.maximum(1, lengths[items] - SAMPLES + 1))
     with torch.no_grad():
         model = cpc.load(run.path, trust=trust)
-        windows = torch.from_numpy(audio.read_windows(shards, items, starts, SAMPLES))
+        windows = torch.from_numpy(waveforms.read_windows(shards, items, starts, SAMPLES))
         c = torch.cat([model(each).c for each in windows.split(WINDOWS)]).numpy()
     # A single frame's context is mostly its phone; over a window the phones average out.
     real = np.maximum(1, np.minimum(lengths[items], SAMPLES) * c.shape[1] // SAMPLES)

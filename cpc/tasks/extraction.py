@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from cpc.data.audio import Waveform
+from cpc.data.audio.waveforms import Waveform
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, Context, SentenceEncoder
 

@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from cpc import ranks
 from cpc.contrast import Loss, Negatives, Objective, Outcome
-from cpc.data.batches import Batch
-from cpc.data.module import ShardDataModule
+from cpc.data.loading.batches import Batch
+from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError, require_positive
 from cpc.models import Backbone, Context, Encoder, SentenceEncoder
 from cpc.runs import checkpoint as checkpoints

@@ -11,9 +11,9 @@ from torch import Tensor
 from cpc.bounds import NWJ_CAP
 from cpc.contrast import Objective
 from cpc.contrast.readout import BOUNDS, ceilings, read_out
-from cpc.data.held_out import Examples, HeldOut
-from cpc.data.manifest import NO_LABEL
+from cpc.data.loading.held_out import Examples, HeldOut
 from cpc.data.shards import Shards
+from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import DivergedError
 from cpc.models import PADDING, AudioEncoder, Backbone
 from cpc.tasks.probe.audio import AudioLabelling

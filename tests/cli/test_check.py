@@ -27,7 +27,7 @@ def test_wrong_arithmetic_and_a_wrong_resume_fail(monkeypatch, capsys):
         return product(left, right) * (2 if torch.backends.mkldnn.enabled else 1)
 
     monkeypatch.setattr(scoring, "_product", wrong_when_tuned)
-    monkeypatch.setattr("cpc.data.module._BatchNumbers.__iter__", lambda _: iter(range(99)))
+    monkeypatch.setattr("cpc.data.loading.module._BatchNumbers.__iter__", lambda _: iter(range(99)))
     assert main(["check", "--trainer.accelerator=cpu"]) == 1
     report, errors = capsys.readouterr()
     assert outcomes(report) == ["FAILED"] * 3 + ["skipped", "FAILED"]

@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 import torch
 
 from cpc.cli import fit, main
-from cpc.data.synthetic import write_corpus
+from cpc.data.audio.synthetic import write_corpus
 from cpc.report.study import Study
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record

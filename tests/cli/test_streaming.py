@@ -29,7 +29,7 @@ def folder(tmp_path):
 def test_a_run_over_a_bad_connection_resumes_to_the_bits_of_a_local_one(
     fit_arguments, folder, tmp_path, refusal, monkeypatch
 ):
-    monkeypatch.setattr("cpc.data.download.LATER_WAITS", [0] * 99)
+    monkeypatch.setattr("cpc.data.loading.streaming.download.LATER_WAITS", [0] * 99)
     local, remote = tmp_path / "local", tmp_path / "remote"
     assert main(fit_arguments(local, *SMALL_BUFFER, "--data.path", folder)) == 0
     with serving(folder) as server:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from cpc.cli import main
-from cpc.data import images
+from cpc.data.images import pixels
 from cpc.data.shards import Shards
 
 
@@ -42,9 +42,9 @@ def write_stripes(folder, *, classes, train, test):
     rng, grid = np.random.default_rng(0), np.mgrid[:20, :24]
     for label, number in np.ndindex(classes, train + test):
         wave = np.sin(grid[label % 2] * (0.5 + 0.8 * (label // 2)) + 7 * rng.random())
-        pixels = 128 + wave[..., None] * rng.uniform(40, 90, 3) + rng.normal(0, 8, (20, 24, 3))
+        levels = 128 + wave[..., None] * rng.uniform(40, 90, 3) + rng.normal(0, 8, (20, 24, 3))
         name = f"{'train' if number < train else 'val'}/class{label}/{number}.png"
-        write(folder, {name: encoded(pixels.clip(0, 255).astype(np.uint8))})
+        write(folder, {name: encoded(levels.clip(0, 255).astype(np.uint8))})
 
 
 def prepare(tmp_path, contents, *options):
@@ -57,5 +57,5 @@ def labelled_levels(shards, split):
     """The class of each `plain` image of a split, by its grey level."""
     classes = [*shards.manifest.classes.get("label", []), None]
     items = shards.items(split)
-    levels = (images.decode(images.read(shards, item)).getpixel((0, 0))[0] for item in items)
+    levels = (pixels.decode(pixels.read(shards, item)).getpixel((0, 0))[0] for item in items)
     return dict(zip(levels, (classes[each] for each in shards.index["label"][items]), strict=True))

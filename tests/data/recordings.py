@@ -4,7 +4,7 @@ import numpy as np
 import soundfile
 
 from cpc.cli import main
-from cpc.data import audio
+from cpc.data.audio.waveforms import read_windows
 from cpc.data.shards import Shards
 
 
@@ -25,7 +25,7 @@ def prepare(root, *options, kind="audio"):
 def waveforms(shards):
     """Each recording by name."""
     return {
-        shards.name(item): audio.read_windows(shards, np.array([item]), np.array([0]), length)[0]
+        shards.name(item): read_windows(shards, np.array([item]), np.array([0]), length)[0]
         for item, length in enumerate(shards.index["length"])
     }
 

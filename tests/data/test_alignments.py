@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from praatio import textgrid as praatio
 
-from cpc.data import phones
-from cpc.data.alignments import read_alignments
-from cpc.data.intervals import BLANK, read_textgrid
-from cpc.data.lists import Names
+from cpc.data.audio import phones
+from cpc.data.audio.alignments import read_alignments
+from cpc.data.audio.intervals import BLANK, read_textgrid
+from cpc.data.files.names import Names
 from cpc.errors import InputError
 from tests.data.recordings import prepare, textgrid
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
-from cpc.data.batches import Batches
 from cpc.data.decoders import AudioWindows
-from cpc.data.sampler import WindowSampler
+from cpc.data.loading.batches import Batches
+from cpc.data.loading.sampler import WindowSampler
 from cpc.data.shards import Shards
 from cpc.errors import InputError
 from tests.data.recordings import prepare, write

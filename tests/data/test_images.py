@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
-from cpc.data import images
-from cpc.data.batches import Batches, CentreBatches
 from cpc.data.decoders import ImageCrops
+from cpc.data.images import pixels
+from cpc.data.loading.batches import Batches, CentreBatches
 from cpc.errors import InputError
 from tests.data.pictures import encoded, prepare
 
@@ -23,10 +23,10 @@ PICTURE = QUARTERS.repeat(32, axis=0).repeat(48, axis=1)
 GREY = PICTURE[..., 0]
 
 
-def with_orientation(pixels, orientation):
+def with_orientation(image, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    return encoded(pixels, "JPEG", exif=exif, quality=95)
+    return encoded(image, "JPEG", exif=exif, quality=95)
 
 
 def in_mode(mode, kind, **options):
@@ -56,8 +56,8 @@ FILES = {
 @pytest.mark.parametrize("kind", FILES)
 def test_every_kind_of_file_is_stored_and_read_as_the_picture_that_it_shows(kind, resize):
     content, want = FILES[kind]
-    (stored,) = images.as_member(content, resize=resize).values()
-    got, step = np.asarray(images.decode(stored)), 4 if resize else 1
+    (stored,) = pixels.as_member(content, resize=resize).values()
+    got, step = np.asarray(pixels.decode(stored)), 4 if resize else 1
     assert got.shape == (64 // step, 96 // step, 3)
     assert np.median(np.abs(got.astype(int) - want[::step, ::step]).max(axis=2)) <= 4
 
@@ -66,7 +66,7 @@ def test_every_kind_of_file_is_stored_and_read_as_the_picture_that_it_shows(kind
 @pytest.mark.parametrize("kind", FILES)
 def test_every_kind_of_file_is_cropped_as_the_picture_that_it_shows(kind, size):
     (content, want), step = FILES[kind], 64 // size
-    got = images.crop(content, size=size, resize=size, place=(0, 0)).astype(int)
+    got = pixels.crop(content, size=size, resize=size, place=(0, 0)).astype(int)
     assert np.median(np.abs(got - want[::step, :64:step]).max(axis=2)) <= 4
 
 
@@ -75,20 +75,20 @@ def test_a_plain_jpeg_is_cropped_to_pillows_very_pixels_and_refused_if_cut():
         np.random.default_rng(0).integers(256, size=(30, 30, 3), dtype=np.uint8), "JPEG"
     )
     whole = {"size": 30, "resize": 30, "place": (0, 0)}
-    assert np.array_equal(images.crop(content, **whole), images.decode(content))
+    assert np.array_equal(pixels.crop(content, **whole), pixels.decode(content))
     with pytest.raises(InputError, match="cut short"):
-        images.crop(content[:-200], **whole)
+        pixels.crop(content[:-200], **whole)
 
 
 def test_a_black_drawing_on_nothing_stays_visible():
-    pixels = np.zeros((1, 2, 4), np.uint8)
-    pixels[0, 1, 3] = 255
-    assert np.asarray(images.decode(encoded(pixels)))[0, :, 0].tolist() == [128, 0]
+    image = np.zeros((1, 2, 4), np.uint8)
+    image[0, 1, 3] = 255
+    assert np.asarray(pixels.decode(encoded(image)))[0, :, 0].tolist() == [128, 0]
 
 
 def test_a_file_that_needs_no_change_is_stored_as_it_is():
     content = FILES["turned"][0]
-    assert images.as_member(content, resize=64) == {"jpg": content}
+    assert pixels.as_member(content, resize=64) == {"jpg": content}
 
 
 def test_real_awkward_files_load(real_data, tmp_path):
@@ -110,12 +110,12 @@ def test_too_many_pixels_are_refused_before_any_is_decoded(monkeypatch):
         small = encoded(PICTURE)
         huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
         with pytest.raises(InputError, match="over 80,000,000 pixels"):
-            images.as_member(huge, resize=None)
+            pixels.as_member(huge, resize=None)
 
 
 def test_pixels_of_unknown_range_are_refused():
     with pytest.raises(InputError, match="range is unknown"):
-        images.decode(encoded(GREY / np.float32(255), "TIFF"))
+        pixels.decode(encoded(GREY / np.float32(255), "TIFF"))
 
 
 @given(
@@ -127,7 +127,7 @@ def test_a_crop_is_that_of_the_scaled_image(sides, place):
         *(np.linspace(0, 255, 2 * n + 1)[1::2] for n in sides), indexing="ij"
     )
     content = encoded(np.stack([across, down, 0 * down], axis=2).astype(np.uint8))
-    got = images.crop(content, size=24, resize=30, place=place)
+    got = pixels.crop(content, size=24, resize=30, place=place)
     assert got.shape == (24, 24, 3)
     for channel, (whole, share) in enumerate(zip(sides[::-1], place, strict=True)):
         span = 0.8 * min(sides) / whole

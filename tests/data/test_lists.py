@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cpc.data import phones
-from cpc.data.lists import Names, read_list
-from cpc.data.manifest import SPLITS
-from cpc.data.splits import hold_out
+from cpc.data.audio import phones
+from cpc.data.files.names import Names, read_list
+from cpc.data.files.splitting import hold_out
+from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError
 from tests.data.recordings import prepare, tone, write
 

@@ -8,9 +8,9 @@ import pytest
 import soundfile
 import webdataset
 
-from cpc.data import audio_files, phones
+from cpc.data.audio import decoding, phones
 from cpc.data.shards import Shards
-from cpc.data.writer import Sample, ShardWriter
+from cpc.data.shards.writer import Sample, ShardWriter
 from cpc.errors import InputError
 from tests.data.recordings import prepare, tone, waveforms, write
 
@@ -100,7 +100,7 @@ def test_a_corrupt_file_stops_the_run_or_is_left_out_on_request(tmp_path, refusa
 def test_a_killed_prepare_leaves_nothing_complete_and_can_be_run_again(tmp_path):
     write(tmp_path / "audio/a.wav", tone(500))
     script = (
-        "import os, sys; from cpc.cli import main; from cpc.data.writer import ShardWriter;"
+        "import os, sys; from cpc.cli import main; from cpc.data.shards.writer import ShardWriter;"
         "ShardWriter.finish = lambda *_: os._exit(9); main(sys.argv[1:])"
     )
     command = [
@@ -158,4 +158,4 @@ def test_the_papers_own_labels_and_lists_fit_real_librispeech(real_data, tmp_pat
     assert sorted(len(phones.read(shards, item)) for item in labelled) == [508, 1119]
     for name, got in waveforms(shards).items():
         assert np.array_equal(got, soundfile.read(folder / "test_db" / name, dtype="float32")[0])
-        assert np.array_equal(got, audio_files.decode((folder / "test_db" / name).read_bytes()))
+        assert np.array_equal(got, decoding.decode((folder / "test_db" / name).read_bytes()))

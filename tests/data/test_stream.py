@@ -16,11 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cpc.data import download
 from cpc.data.decoders import AudioWindows, ImageCrops
-from cpc.data.download import Download
-from cpc.data.sources import Source, find_locations, inspect
-from cpc.data.stream import Position, Stream, share
+from cpc.data.loading.streaming import download
+from cpc.data.loading.streaming.download import Download
+from cpc.data.loading.streaming.sources import Source, find_locations, inspect
+from cpc.data.loading.streaming.stream import Position, Stream, share
 from cpc.errors import InputError
 from tests.data.elsewhere import flac, serving, write_tar
 from tests.data.recordings import tone

@@ -1,8 +1,8 @@
 import pytest
 
 from cpc.data.file_labels import read_file_labels
-from cpc.data.lists import Names
-from cpc.data.tables import class_names
+from cpc.data.files.names import Names
+from cpc.data.files.tables import class_names
 from cpc.errors import InputError
 
 LABELS = {"a/01.wav": "pájaro", "a/02.wav": "dog", "b/03.wav": "dog"}

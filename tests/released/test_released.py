@@ -13,7 +13,7 @@ import torch
 import cpc
 from cpc.cli import main
 from cpc.data.shards import Shards
-from cpc.data.writer import fingerprint
+from cpc.data.shards.writer import fingerprint
 from cpc.report.study import Study
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record

@@ -10,7 +10,7 @@ import torch
 import cpc
 from cpc.cli import main
 from cpc.data.decoders import AudioWindows
-from cpc.data.module import ShardDataModule
+from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError
 from cpc.files import replacing
 from cpc.runs.checkpoint import Checkpoint

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import cpc
 from cpc.cli import main
-from cpc.data import images
+from cpc.data.images import pixels
 from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.probe import Bench, Protocol, evaluation, neighbours
@@ -38,7 +38,7 @@ def test_features_are_the_mean_over_the_grid_of_the_central_crop(image_run, imag
     pieces = bench.features("cpc", bench.network(checkpoint, checkpoint.backbone()), "test")
     got, labels = map(torch.cat, zip(*pieces, strict=True))
     items = shards.items("test")
-    whole = np.stack([images.decode(images.read(shards, item)) for item in items])
+    whole = np.stack([pixels.decode(pixels.read(shards, item)) for item in items])
     grids = cpc.load(image_run)(whole[:, 2:18, 4:20].transpose(0, 3, 1, 2))
     torch.testing.assert_close(got, getattr(grids, features).mean(dim=(1, 2)))
     assert [f"class{each}" for each in labels] == [shards.name(n).split("/")[1] for n in items]

@@ -14,9 +14,9 @@ from sklearn.preprocessing import StandardScaler
 import cpc
 from cpc import models
 from cpc.cli import main
-from cpc.data import phones
+from cpc.data.audio import phones
+from cpc.data.audio.synthetic import write_corpus
 from cpc.data.shards import Shards
-from cpc.data.synthetic import write_corpus
 from cpc.tasks.probe import Protocol, evaluation, store
 from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
 from cpc.tasks.probe.labelling import Network

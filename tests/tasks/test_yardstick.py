@@ -10,8 +10,8 @@ from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.contrast import Loss
 from cpc.data.decoders import AudioWindows
-from cpc.data.held_out import choose_files
-from cpc.data.module import ShardDataModule
+from cpc.data.loading.held_out import choose_files
+from cpc.data.loading.module import ShardDataModule
 from cpc.tasks.step import TrainingStep
 from cpc.tasks.yardstick import discriminate, mean_and_error, rankme
 from tests.cli.outputs import metrics, weights

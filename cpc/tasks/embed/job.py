@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import torch
 from tqdm import tqdm
 
-from cpc.data.folders import describe_strays, find_files
+from cpc.data.files.folders import describe_strays, find_files
 from cpc.errors import InputError, writing_to
 from cpc.files import locked
 from cpc.runs.checkpoint import Checkpoint

@@ -10,9 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from cpc.data import audio_files, books, image_files, images, passages
-from cpc.data.audio import SAMPLE_RATE, Waveform
-from cpc.data.folders import work_ahead
+from cpc.data import books, passages
+from cpc.data.audio import decoding
+from cpc.data.audio.waveforms import SAMPLE_RATE, Waveform
+from cpc.data.files.folders import work_ahead
+from cpc.data.images import finding, pixels
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, SentenceEncoder
 from cpc.tasks.extraction import (
@@ -48,7 +50,7 @@ class Reader(ABC):
 
 
 class AudioReader(Reader):
-    modality, suffixes, usual_features = "audio", audio_files.SUFFIXES, "c"
+    modality, suffixes, usual_features = "audio", decoding.SUFFIXES, "c"
 
     @property
     def encoder(self) -> AudioEncoder:
@@ -66,17 +68,17 @@ class AudioReader(Reader):
     ) -> Iterator[Piece[str]]:
         def read(name: str) -> Iterator[Waveform]:
             try:
-                yield from audio_files.read_file(sources[name])
+                yield from decoding.read_file(sources[name])
             except InputError as error:
                 fail(name, str(error))
 
-        lengths = {name: audio_files.declared_samples(path) for name, path in sources.items()}
+        lengths = {name: decoding.declared_samples(path) for name, path in sources.items()}
         context = self.model.context if features == "c" else None
         return features_of_recordings(self.encoder, context, lengths, read, self.device)
 
 
 class ImageReader(Reader):
-    modality, suffixes, usual_features = "images", image_files.SUFFIXES, "z"
+    modality, suffixes, usual_features = "images", finding.SUFFIXES, "z"
 
     def about(self) -> dict[str, Any]:
         return {"central_crop": self.view}
@@ -93,10 +95,10 @@ class ImageReader(Reader):
 
     def _centres(
         self, sources: Mapping[str, Path], fail: Fail
-    ) -> Iterator[tuple[str, images.Pixels]]:
-        def centre(name: str) -> images.Pixels:
-            content = image_files.ImageFile(name, sources[name].name).read(sources[name].parent)
-            return images.crop(content, **self.view, place=(0.5, 0.5))
+    ) -> Iterator[tuple[str, pixels.Pixels]]:
+        def centre(name: str) -> pixels.Pixels:
+            content = finding.ImageFile(name, sources[name].name).read(sources[name].parent)
+            return pixels.crop(content, **self.view, place=(0.5, 0.5))
 
         for name, job in work_ahead(centre, list(sources), quiet=True):
             try:

@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cpc.data import audio, phones
-from cpc.data.batches import Batches
+from cpc.data.audio import phones, waveforms
 from cpc.data.decoders import AudioWindows
-from cpc.data.manifest import NO_LABEL
+from cpc.data.loading.batches import Batches
 from cpc.data.shards import Integers
+from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, MFCCEncoder
 from cpc.tasks.extraction import Piece, features_of_recordings
@@ -89,7 +89,7 @@ class AudioLabelling(Labelling):
     ) -> Iterator[Piece[int]]:
         encoder = _audio_encoder(network)
         lengths = dict(zip(items.tolist(), self.shards.index["length"][items], strict=True))
-        read = partial(audio.read_blocks, self.shards)
+        read = partial(waveforms.read_blocks, self.shards)
         for piece in features_of_recordings(encoder, network.context, lengths, read, device):
             self.require_finite(piece.features, piece.recording)
             yield piece

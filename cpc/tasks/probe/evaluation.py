@@ -15,9 +15,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cpc import ranks
-from cpc.data.manifest import SPLITS
+from cpc.data.files.splitting import hold_out
 from cpc.data.shards import Integers, Shards
-from cpc.data.splits import hold_out
+from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError, require_positive, writing_to
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint

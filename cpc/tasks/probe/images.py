@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from cpc import ranks
-from cpc.data.batches import Batch, Batches, CentreBatches
 from cpc.data.decoders import ImageCrops
-from cpc.data.loader import Loader
-from cpc.data.manifest import NO_LABEL
+from cpc.data.loading.batches import Batch, Batches, CentreBatches
+from cpc.data.loading.loader import Loader
 from cpc.data.shards import Integers
+from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
 from cpc.hardware import usable_cores
 from cpc.models import PixelEncoder

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
-from cpc.data.manifest import NO_LABEL
+from cpc.data.shards.manifest import NO_LABEL
 from cpc.tasks.probe.labelling import Network
 from cpc.tasks.schedule import scheduled
 

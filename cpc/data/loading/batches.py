@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from cpc.data.decoders import Crops, Decoder
-from cpc.data.sampler import WindowSampler
+from cpc.data.loading.sampler import WindowSampler
 from cpc.data.shards import Integers, Shards
 
 

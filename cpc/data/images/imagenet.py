@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import scipy.io
 
-from cpc.data.text_files import read_lines
+from cpc.data.files.text import read_lines
 from cpc.errors import InputError
 
 GROUND_TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cpc.data.manifest import MAX_CLASSES
-from cpc.data.text_files import read_text
+from cpc.data.files.text import read_text
+from cpc.data.shards.manifest import MAX_CLASSES
 from cpc.errors import InputError
 
 DELIMITERS = "\t;,|"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from cpc.data.folders import find_files
-from cpc.data.images import IMAGE_SUFFIXES
-from cpc.data.tars import MAX_MEMBER_BYTES, StrictHeader
+from cpc.data.files.folders import find_files
+from cpc.data.images.pixels import IMAGE_SUFFIXES
+from cpc.data.loading.streaming.tars import MAX_MEMBER_BYTES, StrictHeader
 from cpc.errors import InputError
 
 # These are named and counted like corrupt files, and not passed over in silence.

@@ -14,13 +14,13 @@ import torch
 from pytorch_lightning.utilities import rank_zero_info
 
 from cpc import ranks
-from cpc.data import held_out as yardstick_data
-from cpc.data.batches import Batch, Batches
 from cpc.data.decoders import Decoder
-from cpc.data.loader import Loader
+from cpc.data.loading import held_out as yardstick_data
+from cpc.data.loading.batches import Batch, Batches
+from cpc.data.loading.loader import Loader
+from cpc.data.loading.streaming.sources import Source, find_locations, inspect
+from cpc.data.loading.streaming.stream import Position, Stream, share
 from cpc.data.shards import Shards
-from cpc.data.sources import Source, find_locations, inspect
-from cpc.data.stream import Position, Stream, share
 from cpc.errors import InputError, require_positive
 from cpc.hardware import usable_cores
 

@@ -10,7 +10,7 @@ from typing import IO, Any, Self
 
 from webdataset.tariterators import group_by_keys
 
-from cpc.data.sources import Source
+from cpc.data.loading.streaming.sources import Source
 from cpc.errors import InputError
 
 MAX_MEMBER_BYTES, READ_BYTES = 2**30, 2**16

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cpc.data import audio, phones
-from cpc.data.audio import SAMPLE_RATE
+from cpc.data.audio import phones, waveforms
+from cpc.data.audio.waveforms import SAMPLE_RATE
 
 PHONES, WORDS, SILENCE = 20, 30, 0
 Floats = NDArray[np.float64]
@@ -43,7 +43,7 @@ def write_corpus(
             waveform, labels = _utter(language, voice, int(seconds * SAMPLE_RATE), rng)
             name = f"speaker{speaker}/{number:03d}"
             with (folder / f"{name}.wav").open("wb") as file:
-                audio.write([waveform.clip(-1, 1).astype(np.float32)], file)
+                waveforms.write([waveform.clip(-1, 1).astype(np.float32)], file)
             lines.append(" ".join([name, *map(str, labels)]) + "\n")
     alignments = folder / "phones.txt"
     alignments.write_text("".join(lines))

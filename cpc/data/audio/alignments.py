@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpc.data.folders import find_files
-from cpc.data.intervals import BLANK, Interval, read_ctm, read_label_track, read_textgrid
-from cpc.data.lists import Names
-from cpc.data.manifest import MAX_CLASSES
-from cpc.data.phones import Framed, Timed
-from cpc.data.tables import read_rows
-from cpc.data.text_files import SEPARATORS, read_lines
+from cpc.data.audio.intervals import BLANK, Interval, read_ctm, read_label_track, read_textgrid
+from cpc.data.audio.phones import Framed, Timed
+from cpc.data.files.folders import find_files
+from cpc.data.files.names import Names
+from cpc.data.files.tables import read_rows
+from cpc.data.files.text import SEPARATORS, read_lines
+from cpc.data.shards.manifest import MAX_CLASSES
 from cpc.errors import InputError
 
 MOST_WORDS = 16  # In the name that starts a line.

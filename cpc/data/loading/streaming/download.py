@@ -11,7 +11,7 @@ from threading import Event
 import requests
 import urllib3
 
-from cpc.data.urls import without_secrets
+from cpc.data.loading.streaming.urls import without_secrets
 from cpc.errors import InputError
 
 TIMEOUT_SECONDS = 30

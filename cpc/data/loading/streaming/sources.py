@@ -13,10 +13,10 @@ from threading import Event
 
 from braceexpand import braceexpand
 
-from cpc.data.download import Download
-from cpc.data.manifest import MANIFEST
-from cpc.data.text_files import read_lines
-from cpc.data.urls import is_url, without_secrets
+from cpc.data.files.text import read_lines
+from cpc.data.loading.streaming.download import Download
+from cpc.data.loading.streaming.urls import is_url, without_secrets
+from cpc.data.shards.manifest import MANIFEST
 from cpc.errors import InputError
 from cpc.files import exists
 

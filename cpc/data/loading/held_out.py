@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from cpc.data.decoders import Crops, Decoder, Example
+from cpc.data.loading.streaming.sources import Source
+from cpc.data.loading.streaming.tars import read_samples
 from cpc.data.shards import Integers, Shards
-from cpc.data.sources import Source
-from cpc.data.tars import read_samples
 from cpc.errors import InputError
 
 EXAMPLES = 128  # About this many are held out, and as many are taken from the training data.

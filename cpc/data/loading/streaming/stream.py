@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
-from cpc.data.batches import Batch
 from cpc.data.decoders import Decoder, Example
-from cpc.data.sources import Source
-from cpc.data.tars import read_samples
+from cpc.data.loading.batches import Batch
+from cpc.data.loading.streaming.sources import Source
+from cpc.data.loading.streaming.tars import read_samples
 from cpc.errors import InputError
 
 LANES = 8

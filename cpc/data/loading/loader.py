@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from cpc.data.batches import Batch
+from cpc.data.loading.batches import Batch
 from cpc.errors import InputError
 from cpc.processes import START_METHOD, STOP_SIGNALS, end_with_parent, starting_workers
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.audio import SAMPLE_RATE
-from cpc.data.manifest import NO_LABEL
+from cpc.data.audio.waveforms import SAMPLE_RATE
 from cpc.data.shards import Integers, Shards
+from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
 
 PHONES = "phones.npy"

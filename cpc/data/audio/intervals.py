@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cpc.data.audio import SAMPLE_RATE
-from cpc.data.text_files import read_text
+from cpc.data.audio.waveforms import SAMPLE_RATE
+from cpc.data.files.text import read_text
 from cpc.errors import InputError
 
 BLANK = "(blank)"  # The class of an interval with no text, which is how aligners mark silence.

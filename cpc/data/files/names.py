@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from cpc.data.audio_files import SUFFIXES
-from cpc.data.text_files import read_lines
+from cpc.data.audio.decoding import SUFFIXES
+from cpc.data.files.text import read_lines
 from cpc.errors import InputError
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.manifest import INDEX, NO_LABEL, SPLITS, TOKENISER, Manifest
+from cpc.data.shards.manifest import INDEX, NO_LABEL, SPLITS, TOKENISER, Manifest
 from cpc.errors import InputError
 
 Integers = NDArray[np.int64]

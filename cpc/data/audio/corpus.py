@@ -6,16 +6,17 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
-from cpc.data import audio, audio_files, audio_splits, phones
-from cpc.data.alignments import Alignments, read_alignments
-from cpc.data.corpus_options import require_consistent
+from cpc.data import audio_splits
+from cpc.data.audio import decoding, phones, waveforms
+from cpc.data.audio.alignments import Alignments, read_alignments
+from cpc.data.audio.options import require_consistent
 from cpc.data.file_labels import read_file_labels
-from cpc.data.folders import describe_strays, find_files, print_left_out, some_of, work_ahead
-from cpc.data.lists import Names
-from cpc.data.manifest import NO_LABEL, SPLITS
+from cpc.data.files.folders import describe_strays, find_files, print_left_out, some_of, work_ahead
+from cpc.data.files.names import Names
+from cpc.data.files.tables import class_names
 from cpc.data.shards import Shards
-from cpc.data.tables import class_names
-from cpc.data.writer import Member, Sample, ShardWriter, fingerprint
+from cpc.data.shards.manifest import NO_LABEL, SPLITS
+from cpc.data.shards.writer import Member, Sample, ShardWriter, fingerprint
 from cpc.errors import InputError, writing_to
 
 MEMORY_BYTES = 2**22  # A longer recording waits its turn on disk.
@@ -32,7 +33,7 @@ class Recording(NamedTuple):
 def prepare(options: Namespace, speaker_of: Callable[[str], str]) -> None:
     """Write the shards and print a summary. `speaker_of` maps a relative path to a speaker."""
     require_consistent(options)
-    writer = ShardWriter(options.out, [audio.AUDIO, phones.PHONES])
+    writer = ShardWriter(options.out, [waveforms.AUDIO, phones.PHONES])
     found, strays = _find_audio(options)
     recordings, classes = _describe(options, {name: speaker_of(name) for name in found})
     left_out = dict.fromkeys(sorted({*found} - {e.name for e in recordings}), "is in no list")
@@ -52,7 +53,7 @@ def _find_audio(options: Namespace) -> tuple[list[str], list[str]]:
     if not (source := options.source).is_dir():
         raise InputError(f"{source} is not a folder; give the folder that holds the audio.")
     names = find_files(source, ("",))
-    strays = [name for name in names if not name.lower().endswith(audio_files.SUFFIXES)]
+    strays = [name for name in names if not name.lower().endswith(decoding.SUFFIXES)]
     if len(strays) == len(names):
         only = f", only {describe_strays(strays)}" if strays else ""
         raise InputError(f"{source} holds no audio{only}; give a folder of FLAC or WAV files.")
@@ -149,10 +150,10 @@ class _Decoded(SpooledTemporaryFile[bytes]):
 def _decode(options: Namespace, recording: Recording) -> Sample:
     name, split, speaker, label, alignment = recording
     if (path := options.source / name).is_file() and path.stat().st_size > MEMORY_BYTES:
-        audio.require_storable(audio_files.declared_samples(path))
+        waveforms.require_storable(decoding.declared_samples(path))
     sound = _Decoded(MEMORY_BYTES, dir=options.out)
-    samples = audio.write(audio_files.read_file(path), sound)
-    members: dict[str, Member] = {audio.AUDIO: sound}
+    samples = waveforms.write(decoding.read_file(path), sound)
+    members: dict[str, Member] = {waveforms.AUDIO: sound}
     if alignment is not None and samples >= phones.LABEL_WINDOW:
         frames = alignment.per_frame(samples)
         members |= {phones.PHONES: phones.encode(frames)} if (frames != NO_LABEL).any() else {}
@@ -163,7 +164,7 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
     print(f"Wrote {shards.folder}")
     classes, rows = shards.manifest.classes, {s: shards.index[shards.items(s)] for s in SPLITS}
     for split, own in ((split, own) for split, own in rows.items() if len(own) or split != "dev"):
-        hours = own["length"].sum() / audio.SAMPLE_RATE / 3600
+        hours = own["length"].sum() / waveforms.SAMPLE_RATE / 3600
         figures = [
             f"{len(own):,} files",
             f"{hours:.2f} hours" if hours > 0.1 else f"{3600 * hours:.0f} s",

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 import soxr
 
-from cpc.data import audio_lengths
-from cpc.data.audio import BLOCK_SECONDS, FULL_SCALE, SAMPLE_RATE, Waveform
-from cpc.data.audio_lengths import CONVERT
+from cpc.data.audio import lengths
+from cpc.data.audio.lengths import CONVERT
+from cpc.data.audio.waveforms import BLOCK_SECONDS, FULL_SCALE, SAMPLE_RATE, Waveform
 from cpc.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def _container(file: BinaryIO) -> Iterator["InputContainer"]:
 
 
 def _blocks(file: BinaryIO) -> Iterator[Waveform]:
-    audio_lengths.require_whole_file(file)
+    lengths.require_whole_file(file)
     with _container(file) as container:
         codec = container.streams.audio[0].codec_context
         # Writers pack G.726's bits in either order and do not say which, so it may decode as noise.
@@ -129,7 +129,7 @@ def _channels(container: "InputContainer") -> Iterator[tuple[int, Waveform]]:
     def form(frame: "AudioFrame") -> tuple[int, int, bool]:
         return frame.rate, frame.layout.nb_channels, frame.format.is_planar
 
-    for (rate, count, is_planar), frames in groupby(audio_lengths.all_frames(container), form):
+    for (rate, count, is_planar), frames in groupby(lengths.all_frames(container), form):
         if not LEAST_RATE <= rate <= MOST_RATE:
             raise InputError(f"claims {rate:,} samples a second, as no sound has; mend its header")
         first = next(frames)

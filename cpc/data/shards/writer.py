@@ -15,7 +15,7 @@ from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
 
-from cpc.data.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, TOKENISER, Manifest
+from cpc.data.shards.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, TOKENISER, Manifest
 from cpc.errors import InputError, writing_to
 from cpc.files import LOCK, exists, locked
 

@@ -1,0 +1,1 @@
+"""Recordings, their labels in time, and how shards hold them."""

@@ -1,0 +1,1 @@
+"""Users' files: finding them, reading their tables, and splitting them."""

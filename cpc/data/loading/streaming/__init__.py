@@ -1,0 +1,1 @@
+"""WebDataset shards from other tools, read as a stream."""
