@@ -35,7 +35,8 @@ def main() -> None:
             out = run_dir / f"{task}.json"
             probing = cpc("probe", run_dir, "--data", shards, "--task", task, "--out", out)
             result = json.loads(out.read_text())
-            shares = result["accuracy"], result["dev_accuracy"], *result["baselines"].values()
+            baselines = [result["baselines"][name] for name in ("random", "mfcc")]
+            shares = result["accuracy"], result["dev_accuracy"], *baselines
             scores = [f"{100 * share:.1f}" for share in shares]
             print_row(recipe, loss, round(training.seconds), task, *scores, round(probing.seconds))
 

@@ -26,9 +26,9 @@ def main() -> None:
         bench = Bench(shards, Protocol(task=task))
         network = bench.network(checkpoint, checkpoint.backbone())
         ours = bench.probe("cpc", network)
-        (train, train_labels), (test, test_labels) = (
-            map(torch.cat, zip(*bench.features("cpc", network, split), strict=True))
-            for split in ("train", "test")
+        (train, train_labels, _), (test, test_labels, _) = (
+            map(torch.cat, zip(*bench.features("cpc", network, items, "all"), strict=True))
+            for items in (bench.partitions[0].train, bench.partitions[0].test)
         )
         scaler = StandardScaler().fit(train)
         solver = LogisticRegression(alpha=ours["penalty"] * len(train), tol=1e-5, max_iter=5000)

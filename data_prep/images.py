@@ -1,19 +1,20 @@
-"""Images: train/ and val/ or test/ with class folders, ImageNet as distributed, or loose files."""
+"""Images: in class folders, loose with a table, or ImageNet as distributed."""
 
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from cpc.data.files.folders import describe_strays, print_left_out, some_of, work_ahead
-from cpc.data.image_splits import Layout, lay_out
-from cpc.data.images import pixels
-from cpc.data.images.finding import ImageFile, find_images
+from cpc.data.files.catalogue import Catalogue
+from cpc.data.files.items import Item
+from cpc.data.files.names import Names
+from cpc.data.files.options import add_catalogue_options
+from cpc.data.files.plan import plan_splits
+from cpc.data.images import finding, imagenet, pixels
+from cpc.data.preparing import Content, print_summary, write_shards
 from cpc.data.shards import Shards
-from cpc.data.shards.manifest import NO_LABEL
-from cpc.data.shards.writer import Member, Sample, ShardWriter, fingerprint
+from cpc.data.shards.manifest import DEV, TRAIN
+from cpc.data.shards.writer import ShardWriter, fingerprint
 from cpc.errors import InputError, require_positive
 
 
@@ -22,71 +23,76 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("source", type=Path, help="the folder of images, or of tars of them; it is only read")
     add("out", type=Path, help="a new folder for the shards")
     add("--resize", type=int, metavar="PIXELS", help="scale larger images to this shorter side")
-    labels = parser.add_mutually_exclusive_group().add_argument
-    labels("--labels", type=Path, help="the label file of a flat val/ or test/, or a devkit")
-    labels("--unlabelled", action="store_true", help="do not take folders for classes")
+    add("--unlabelled", action="store_true", help="do not take folders for classes")
+    add_catalogue_options(parser, ["label", "speaker", "group", "split", "fold"])
 
 
 def run(options: Namespace) -> None:
     require_positive(resize=options.resize)
     writer = ShardWriter(options.out, list(pixels.MEMBERS.values()))
-    found, others = find_images(options.source)
-    files = {each.name: each for each in found}
-    layout = lay_out(
-        options.source, list(files), labels=options.labels, unlabelled=options.unlabelled
-    )
-    classes = sorted(set(filter(None, layout.train.values())))
-    bad: dict[str, str] = {}
+    found, other_files = finding.find_images(options.source)
+    masks = finding.find_masks([item.name for item in found])
+    images = [item for item in found if item.name not in masks]
+    catalogue = Catalogue(images, options, finding.SUFFIXES)
+    catalogue.left_out |= dict.fromkeys(masks, "is the mask of another image")
+    catalogue.read_paths(None if options.unlabelled else "label")
+    _read_labels(catalogue, other_files)
+    catalogue.finish()
+    plan = plan_splits(catalogue)
+    if plan.is_drawn:  # A probe draws its own dev split, so pretraining may have these images.
+        for splits in plan.splits, plan.speaker_splits:
+            splits[splits == DEV] = TRAIN
     with writer, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # About metadata, and naming no file.
-        writer.write(_samples(options, files, layout, classes, bad))
-        if layout.train.keys() <= bad.keys():
-            name = min(layout.train)
-            raise InputError(f"no image is left to train on: {options.source / name} {bad[name]}.")
-        left_out = layout.unused | dict(sorted(bad.items()))
-        writer.finish("images", {"label": classes} if classes else {}, left_out)
-    _print_summary(shards := Shards(options.out), len(bad))
-    if others:
-        print(f"  passed over: {describe_strays(others)}, such as {others[0]}")
-    # They stay in the test split, since published sets have some, and must stay whole.
-    if copies := list(map(shards.name, shards.copies_in_test())):
-        print(f"  {len(copies):,} test images are copies of training images, such as {min(copies)}")
+        write_shards(writer, "images", catalogue, plan, partial(_encode, options), {})
+    strays = [name for name in other_files if "devkit" not in name]
+    print_summary(
+        Shards(options.out), catalogue, plan, lambda items: f"{len(items):,} images", strays
+    )
 
 
-def _samples(
-    options: Namespace,
-    files: dict[str, ImageFile],
-    layout: Layout,
-    classes: list[str],
-    bad: dict[str, str],
-) -> Iterator[Sample]:
-    """Each split in a seeded random order. What cannot be used is noted in `bad`."""
-
-    def member(name: str) -> tuple[dict[str, Member], int]:
-        content = files[name].read(options.source)
-        return {**pixels.as_member(content, resize=options.resize)}, fingerprint(content)
-
-    numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
-    for split, labels in ("train", layout.train), ("test", layout.test):
-        names = sorted(labels)
-        np.random.default_rng(0).shuffle(names)
-        for name, job in work_ahead(member, names):
-            try:
-                yield Sample(name, split, 1, *job.result(), label=numbers[labels[name]])
-            except InputError as error:
-                bad[name] = str(error)
-
-
-def _print_summary(shards: Shards, bad: int) -> None:
-    print(f"Wrote {shards.folder}")
-    for split in "train", "test":
-        groups = shards.index["label"][shards.items(split)]
-        labelled = groups[groups != NO_LABEL]
-        print(
-            f"  {split}: {len(groups):,} images, {len(labelled):,} of them labelled, "
-            f"{len(np.unique(labelled)):,} classes"
+def _read_labels(catalogue: Catalogue, other_files: list[str]) -> None:
+    """Read the tables. Beside class folders, a flat val/ or test/ may have other label files."""
+    options, folders = catalogue.options, catalogue.in_paths.get("label", [])
+    pairs = list(zip(catalogue.items, folders, strict=False))
+    classes = sorted({folder for item, folder in pairs if folder and item.split == "train"})
+    flat: list[Item] = []
+    for split in "test", "dev":  # Where both are flat, as in ImageNet, val/ is the one with labels.
+        own = [(item, folder) for item, folder in pairs if item.split == split]
+        if classes and own and not any(folder for _, folder in own):
+            flat = [item for item, _ in own]
+        elif own:
+            break
+    ordered = {path: imagenet.read_ordered_labels(path, classes) for path in options.labels if flat}
+    catalogue.read_tables([path for path in options.labels if not ordered.get(path)], other_files)
+    if flat and not options.labels and not any(item.label for item in flat):
+        if path := imagenet.find_label_file(options.source, flat[0]):
+            print(f"The labels of the {flat[0].split} split are from {path}")
+            ordered[path] = imagenet.read_ordered_labels(path, classes)
+            if not ordered[path]:
+                names = Names((item.name for item in flat), finding.SUFFIXES)
+                catalogue.read_table(path, needs_labels=True, names=names)
+        elif flat[0].split == "dev":
+            raise InputError(
+                f"{options.source / flat[0].name} is in no class folder; name the label file of "
+                "its split with --labels, or if it has none, give train/ alone."
+            )
+    for path, labels in ordered.items():
+        if labels:
+            imagenet.label_in_order(path, flat, labels)
+    imagenet.respell_as_synsets(flat, classes)
+    missing = [item.name for item in flat if not item.label]
+    if 0 < len(missing) < len(flat):
+        raise InputError(
+            f"there is no label for {len(missing):,} images, such as {missing[0]}; add lines."
         )
-    classes = shards.manifest.classes.get("label", ["none, as they come from folders"])
-    print(f"  classes: {some_of(classes)}")
-    print(f"  left out: {bad:,} unusable files")
-    print_left_out(shards.manifest.left_out)
+
+
+def _encode(options: Namespace, item: Item) -> Content | str:
+    try:
+        content = finding.read_image(options.source, item)
+        return Content(
+            1, {**pixels.as_member(content, resize=options.resize)}, fingerprint(content)
+        )
+    except InputError as error:
+        return str(error)

@@ -5,12 +5,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import PurePosixPath
 
 from cpc.data.audio import corpus
-from cpc.data.audio import options as corpus_options
 from cpc.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    corpus_options.add_arguments(parser)
+    corpus.add_arguments(parser)
 
 
 def run(options: Namespace) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from cpc import subwords
 from cpc.data import books, passages
 from cpc.data.files.folders import find_files, print_left_out, some_of, work_ahead
-from cpc.data.files.splitting import draw_splits
+from cpc.data.files.splitting import split_files
 from cpc.data.shards import Shards
 from cpc.data.shards.manifest import SPLITS
 from cpc.data.shards.writer import Sample, ShardWriter, fingerprint
@@ -47,7 +47,8 @@ def run(options: Namespace) -> None:
     samples, left_out = _survey(options, list(filter(BOOK.fullmatch, files)))
     if not samples:
         raise InputError(f"{options.source} holds no book; give a folder of .txt files.")
-    splits = dict(zip(samples, draw_splits(np.zeros(len(samples), int), options.seed), strict=True))
+    drawn = split_files(np.zeros(len(samples), int), np.arange(len(samples)), options.seed)
+    splits = {name: SPLITS[split] for name, split in zip(samples, drawn, strict=True)}
     training = (each for name in samples if splits[name] == "train" for each in samples[name])
     try:
         tokeniser = subwords.train(training, options.vocabulary)
@@ -114,7 +115,6 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
         print(f"  {split}: {rows['length'].sum():,} sentences of {len(names):,} books{titles}")
     if not passages.held_out_books(shards):
         print(f"  --task next needs a dev and a test book of {passages.LONG} sentences; one lacks")
-    print(f"  left out: {len(shards.manifest.left_out):,} files")
     print_left_out(shards.manifest.left_out)
     if strays:
         print(f"  passed over: {len(strays):,} files that are no books: {some_of(strays)}")

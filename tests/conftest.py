@@ -67,7 +67,7 @@ def shards(tmp_path_factory):
     """Three synthetic speakers, with phone labels."""
     root = tmp_path_factory.mktemp("corpus")
     alignments = write_corpus(root / "audio", speakers=3, utterances=8, seconds=2)
-    arguments = [root / "audio", root / "shards", "--alignments", alignments]
+    arguments = [root / "audio", root / "shards", "--alignments", alignments, "--by_file"]
     assert main(["prepare", "audio", *map(str, arguments)]) == 0
     return root / "shards"
 

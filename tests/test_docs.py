@@ -83,7 +83,7 @@ def test_sentences(tmp_path, monkeypatch):
     )
     write_books(Path("books"))
     write_sets(Path("sentences"))
-    Path("reviews.csv").write_text("\n".join(map(",".join, labelled())))
+    Path("reviews.csv").write_text("\n".join(["text,label", *map(",".join, labelled())]))
     assert follow("docs/text.md") == 7
 
 

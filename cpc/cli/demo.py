@@ -39,7 +39,8 @@ def main(argv: list[str]) -> None:
         print(f"Writing synthetic speech, with known phones and speakers, to {audio}", flush=True)
         with writing_to(audio):
             alignments = write_corpus(audio)
-        _run("prepare", "audio", audio, shards, "--alignments", alignments)
+        # As in the paper, phones are tested on the voices that were trained on.
+        _run("prepare", "audio", audio, shards, "--alignments", alignments, "--by_file")
     short = ["--trainer.max_steps", STEPS, "--model.evaluate_every", STEPS // 3]
     # At the recipe's own rate and negatives, NWJ trails by 28 points on phones in so few steps.
     gentle = ["--model.learning_rate", 0.0007, "--model.negatives", "batch", "--model.pool_size", 2]

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cpc.cli.parser import Parser
+from cpc.data.files.items import FACTS
+from cpc.data.files.options import add_table_options, chosen_titles
 from cpc.errors import InputError
 from cpc.files import exists
 from cpc.runs.results import TASKS, read_result
@@ -59,11 +61,9 @@ def _bench(options: Namespace, protocol: "Protocol", machine: "Machine") -> "Eva
 
     data, sets = options.data, []
     if options.task == "label" and data.exists() and not (data / MANIFEST).exists():
-        sets = read_sets(data, text_title=options.text_column, label_title=options.label_column)
-    if not (sets and data.is_file()) and (options.text_column or options.label_column):
-        raise InputError(
-            "--text_column and --label_column are for a table of sentences; drop them."
-        )
+        sets = read_sets(data, chosen_titles(options), options.tag_separator)
+    if not sets and (chosen_titles(options) or options.tag_separator):
+        raise InputError("--text_column and its like are for a table of sentences; drop them.")
     if not sets and options.task != "next":
         steps = options.supervised
         return Bench(Shards(data), protocol, machine, supervised_steps=steps, trust=options.trust)
@@ -101,13 +101,12 @@ def _parse(argv: list[str]) -> Namespace:
         metavar="STEPS",
         help="for images, the paper's SGD schedule on fresh crops (85,000 steps unless given)",
     )
-    for column in "text", "label":
-        add(f"--{column}_column", metavar="TITLE", help="in a table of sentences, if not clear")
     add("--seed", type=int, default=0, help="for the dev split, random weights and shuffling")
     add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")
     add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")
     add("--trainer.devices", dest="devices", default="1", help="processes on each node (default 1)")
     add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)")
+    add_table_options(parser, FACTS)
     options = parser.parse_args(argv)
     if options.seed < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")

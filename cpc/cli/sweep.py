@@ -112,9 +112,7 @@ def _possible_tasks(data: Path, record: dict[str, Any]) -> list[str]:
 
     if record["modality"] == "text" and not (data / MANIFEST).exists():
         return ["label"]
-    if not len((shards := Shards(data)).items("test")):
-        return []
-    if shards.manifest.modality == "text":
+    if (shards := Shards(data)).manifest.modality == "text":
         return ["next"] if held_out_books(shards) else []
-    classes = shards.manifest.classes
-    return [task for task in classes if len(classes[task]) > 1 and not shards.strangers(task)]
+    tasks = [task for task, names in shards.manifest.classes.items() if len(names) > 1]
+    return [task for task in tasks if shards.trials(task) and not shards.unseen_classes(task)]

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import sentencex
 
 from cpc.data.files.text import read_text
@@ -13,12 +14,30 @@ MAX_MEGABYTES = 256
 # The splitter would keep a quoted speech in one piece. An apostrophe within a word stays.
 _QUOTES = re.compile(r"[\"“”„«»]|(?<!\w)['‘’]|['‘’](?!\w)")  # noqa: RUF001
 _LINE_END = re.compile(r"[.!?。！？…][)\s]*$")  # noqa: RUF001
+_NO_LETTER = re.compile(r"[\W_]+")
 _GUTENBERG = re.compile(r"^\*\*\* ?(START|END) OF TH.*PROJECT GUTENBERG.*$", re.MULTILINE)
 
 
 def read_sentences(path: str | Path, *, language: str = "en") -> list[str]:
     """Without quotation marks, and without any header and licence of Project Gutenberg's."""
-    text = _QUOTES.sub("", _without_boilerplate(_bounded_text(Path(path))))
+    return _sentences_of(_plain_text(Path(path)), language)
+
+
+def first_lines(path: Path) -> list[int]:
+    """The line of the file, from 1, on which each of its English sentences begins."""
+    text = _plain_text(path)
+    # Splitting drops only spaces and punctuation, so counting the letters finds the place.
+    line_ends = np.cumsum([len(_NO_LETTER.sub("", line)) for line in text.split("\n")])
+    sizes = np.array([len(_NO_LETTER.sub("", each)) for each in _sentences_of(text, "en")], int)
+    numbers: list[int] = (1 + np.searchsorted(line_ends, sizes.cumsum() - sizes, "right")).tolist()
+    return numbers
+
+
+def _plain_text(path: Path) -> str:
+    return _QUOTES.sub("", _without_boilerplate(_bounded_text(path)))
+
+
+def _sentences_of(text: str, language: str) -> list[str]:
     lines = [line for line in text.split("\n") if line.strip()]
     # Hard-wrapped lines seldom end where a sentence does. Other lines are whole paragraphs.
     is_wrapped = sum(bool(_LINE_END.search(line[-20:])) for line in lines) < 0.8 * len(lines)
@@ -27,10 +46,13 @@ def read_sentences(path: str | Path, *, language: str = "en") -> list[str]:
 
 
 def _without_boilerplate(text: str) -> str:
-    """Drops what lies before a START mark or after an END mark. A file may join several books."""
+    """Blanks what lies before a START mark or after an END mark. A file may join several books."""
     pieces = _GUTENBERG.split(text)
     spans = zip(["START", *pieces[1::2]], pieces[::2], [*pieces[1::2], "END"], strict=True)
-    return "\n\n".join(span for before, span, after in spans if (before, after) == ("START", "END"))
+    return "".join(
+        span if (before, after) == ("START", "END") else "\n" * span.count("\n")
+        for before, span, after in spans
+    )
 
 
 def _split(paragraph: str, language: str) -> list[str]:

@@ -1,19 +1,18 @@
 """Sentences with a class each: the paper's five sets as they are distributed, or a user's table."""
 
+import re
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from cpc.data.files.classes import Classes, number_classes
 from cpc.data.files.folders import find_files
-from cpc.data.files.tables import (
-    LABEL_TITLES,
-    MISSING,
-    class_names,
-    label_column,
-    read_rows,
-    titled,
-)
+from cpc.data.files.items import FACTS, Item, facts_of
+from cpc.data.files.splitting import can_separate_speakers
+from cpc.data.files.tables import Table
 from cpc.data.files.text import read_text
+from cpc.data.files.titles import split_named_in
 from cpc.errors import InputError
 
 # Each set's two files, under each name that they go by.
@@ -24,23 +23,36 @@ FILES = {
     "MPQA": [("mpqa.neg", "mpqa.pos")],
     "TREC": [("TREC.train", "TREC.test"), ("train_5500.label", "TREC_10.label")],
 }
-TEXT_TITLES = ("text", "sentence", "review", "question", "utterance")
 MAX_SENTENCES = 1_000_000
+TABLE_NAME = re.compile(r"(?i)[^/]*\.[ct]sv")
 
 
 class SentenceSet(NamedTuple):
     name: str  # Empty for a user's table.
-    sentences: list[str]
-    labels: list[str]
-    fixed_test: int = 0  # How many at the end are a test split.
+    items: list[Item]
+    classes: Classes
+
+    @property
+    def sentences(self) -> list[str]:
+        return [item.text or "" for item in self.items]
+
+    @property
+    def speakers(self) -> list[str | None] | None:
+        """Each sentence's speaker, if a test can be of other speakers than training."""
+        names = [item.speaker for item in self.items]
+        return names if can_separate_speakers(self.classes.strata.tolist(), names) else None
+
+    @property
+    def labels(self) -> list[str]:
+        return [item.label or "" for item in self.items]
 
 
 def read_sets(
-    path: Path, *, text_title: str | None = None, label_title: str | None = None
+    path: Path, titles: Mapping[str, str] | None = None, tag_separator: str | None = None
 ) -> list[SentenceSet]:
-    """The table at `path`, or whichever of the five are in that folder, at any depth."""
+    """The table at `path`. In a folder: any of the five at any depth, or a table for each split."""
     if not path.is_dir():
-        return [_read_table(path, text_title, label_title)]
+        return [_read_tables(path, {path: None}, titles or {}, tag_separator)]
     found: dict[str, list[Path]] = {}
     for name in find_files(path, ("",)):
         found.setdefault(Path(name).name, []).append(path / name)
@@ -50,6 +62,14 @@ def read_sets(
             if odd := [each for each in pair if len(found.get(each, [])) != 1]:
                 raise InputError(f"{name} needs exactly one {odd[0]} in {path}; put it there once.")
             sets.append(_read_pair(name, [found[each][0] for each in pair]))
+    tables = {file: split_named_in(file.stem) for file in sorted(path.glob("[!.]*"))}
+    tables = {
+        file: split for file, split in tables.items() if TABLE_NAME.fullmatch(file.name) and split
+    }
+    if not sets and "train" in tables.values():
+        return [_read_tables(path, tables, titles or {}, tag_separator)]
+    if sets and (titles or tag_separator):
+        raise InputError(f"{path} holds no table; drop --text_column and its like.")
     return sets
 
 
@@ -60,47 +80,64 @@ def _read_pair(name: str, paths: list[Path]) -> SentenceSet:
     if name != "TREC":
         classes = ("objective", "subjective") if name == "Subj" else ("negative", "positive")
         labels = [classes[0]] * len(first) + [classes[1]] * len(second)
-        return SentenceSet(name, first + second, labels)
+        items = [
+            Item(name, text=t, label=label) for t, label in zip(first + second, labels, strict=True)
+        ]
+        return SentenceSet(name, items, number_classes(labels, None, name))
     parts = [line.partition(" ") for line in first + second]
     for tag in (tag for tag, _, _ in parts if ":" not in tag):
         raise InputError(
             f"a line of {paths[0]} or its twin starts {tag!r}; use the original files."
         )
     labels = [tag.partition(":")[0] for tag, _, _ in parts]
-    return SentenceSet(name, [text for _, _, text in parts], labels, len(second))
-
-
-def _read_table(path: Path, text_title: str | None, label_title: str | None) -> SentenceSet:
-    rows = read_rows(path)
-    header, columns = rows[0].cells, range(len(rows[0].cells))
-    texts = titled(header, [text_title] if text_title else TEXT_TITLES)
-    if len(texts) > 1 or (text_title and not texts):
-        listed = ", ".join(map(repr, header))
-        raise InputError(f"{path} has the columns {listed}; choose one with --text_column.")
-    labelled = titled(header, [label_title] if label_title else LABEL_TITLES)
-    text = max(
-        texts or [each for each in columns if [each] != labelled],
-        key=lambda n: sum(len(row.cells[n]) for row in rows),
-    )
-    label = label_column(path, rows, example=text, title=label_title)
-    # A first row whose label no other row has is a header, whatever it says.
-    is_titled = bool(texts or label_title) or header[label].casefold() in LABEL_TITLES
-    has_header = is_titled or all(row.cells[label] != header[label] for row in rows[1:])
-    pairs = [
-        (cells[text], "" if cells[label] in MISSING else cells[label])
-        for _, cells in rows[has_header:]
+    splits = ["train"] * len(first) + ["test"] * len(second)
+    items = [
+        Item(name, text=text, label=label, split=split)
+        for (_, _, text), label, split in zip(parts, labels, splits, strict=True)
     ]
-    names = [repr(header[each]) if has_header else each + 1 for each in (text, label)]
-    print(f"{path}: the text is in column {names[0]}, and the label in column {names[1]}")
-    if lacking := sum(not all(pair) for pair in pairs):
-        print(f"{path}: {lacking:,} rows lack a text or a label, and are left out")
-    pairs = [pair for pair in pairs if all(pair)]
-    classes = class_names(path, (each for _, each in pairs))
-    if not 2 <= len(classes) <= len(pairs) / 5 or not 20 <= len(pairs) <= MAX_SENTENCES:
+    return SentenceSet(name, items, number_classes(labels, None, name))
+
+
+def _read_tables(
+    source: Path,
+    splits: Mapping[Path, str | None],
+    titles: Mapping[str, str],
+    separator: str | None,
+) -> SentenceSet:
+    """One set from several tables, each of which may be a split."""
+    items = []
+    for path, split in splits.items():
+        table = Table(path, titles)
+        columns = table.columns_of(FACTS)
+        for role, other in ("text", "label"), ("label", "text"):
+            beside = table.other_column(role, columns[other]) if other in columns else None
+            if role not in columns and beside is not None:
+                columns[role] = beside
+        if "text" in columns and "label" not in columns and split == "test":
+            print(f"{path} has no labels, and is left out")
+            continue
+        for role in "text", "label":
+            if role not in columns:
+                raise table.ambiguous(role, is_optional=False)
+        print(table.describe(columns))
+        own = []
+        for row in table.rows:
+            own.append(item := Item("the row", split=split))
+            item.learn(facts_of(table, row, columns), table.where(row))
+        items += (whole := [item for item in own if item.text and item.label])
+        if len(whole) < len(own):
+            print(
+                f"{path}: {len(own) - len(whole):,} rows lack a text or a label, and are left out"
+            )
+    classes = number_classes([item.label for item in items], separator, source)
+    if not 2 <= len(classes.names) <= len(items) / 5 or not 20 <= len(items) <= MAX_SENTENCES:
         raise InputError(
-            f"{path} has {len(pairs):,} sentences in {len(classes):,} classes; a probe needs 20 to "
-            f"{MAX_SENTENCES:,}, two classes or more, and about five sentences of each."
+            f"{source} has {len(items):,} sentences in {len(classes.names):,} classes; a probe "
+            f"needs 20 to {MAX_SENTENCES:,}, two classes or more, and about five sentences of each."
         )
-    for lone in (name for name, count in Counter(e for _, e in pairs).items() if count == 1):
-        raise InputError(f"{path} has the label {lone!r} only once; remove that row, or add more.")
-    return SentenceSet("", [each for each, _ in pairs], [each for _, each in pairs])
+    counts = Counter(item.label for item in items)
+    if not classes.label_sets and (lone := [name for name in counts if counts[name] == 1]):
+        raise InputError(
+            f"{source} has the label {lone[0]!r} only once; remove that row, or add more."
+        )
+    return SentenceSet("", items, classes)

@@ -37,7 +37,7 @@ def speaker_maps(
 def _map(run: Run, data: Path | None, trust: Sequence[str]) -> tuple[np.ndarray, Integers]:
     shards, rng = run.shards(data), np.random.default_rng(0)
     lengths: Integers = shards.index["length"]
-    groups, tested = shards.classes_of("speaker"), shards.items("test")
+    groups, tested = shards.classes_of("speaker"), shards.items("test", "speaker")
     if len(speakers := np.unique(groups[tested])) < 2:
         raise InputError(f"the test split of {shards.folder} has under two speakers.")
     drawn: list[int] = []

@@ -16,8 +16,7 @@ from cpc.runs.results import (
     PLAIN_ROWS,
     ROW_NAMES,
     Result,
-    may_have_seen_test,
-    overlap_note,
+    leak_cautions,
     tag,
     title,
     usual,
@@ -59,6 +58,7 @@ class Column:
     def results(self, run: Run) -> dict[int, Result]:
         """By step."""
         own = [each for each in run.results if each["protocol"] == self.protocol]
+        own = [each for each in own if self.score in each["details"]["cpc"]]
         return {each["step"]: each for each in sorted(own, key=lambda each: each["step"])}
 
     def finals(self, variant: Variant) -> dict[int, Result]:
@@ -70,7 +70,7 @@ class Column:
         finals = [self.finals(variant) for variant in variants]
         cells = _cells([{seed: self.percent(own[seed]) for seed in own} for own in finals])
         for number, (cell, own) in enumerate(zip(cells, finals, strict=True)):
-            seen = dict.fromkeys(map(overlap_note, filter(may_have_seen_test, own.values())))
+            seen = dict.fromkeys(note for result in own.values() for note in leak_cautions(result))
             cells[number] = cell and cell._replace(cautions=tuple(seen))
         return cells
 
@@ -176,7 +176,10 @@ def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
 
 
 def _with_other_scores(column: Column, runs: list[Run]) -> list[Column]:
-    scores = next(each for run in runs for each in column.results(run).values())["details"]["cpc"]
+    results = [result for run in runs for result in column.results(run).values()]
+    scores = {score for result in results for score in result["details"]["cpc"]}
+    if column.protocol["task"] != "label":  # Phones and speakers are compared by plain accuracy.
+        scores.discard("balanced_accuracy")
     return [column] + [
         Column(f"{column.title}, {name}", column.protocol, score)
         for score, name in OTHER_SCORES.items()
@@ -221,7 +224,9 @@ def _baselines(study: Study, columns: list[Column]) -> list[Row]:
         for number, column in enumerate(columns):
             for result in (each for run in variant.runs for each in column.results(run).values()):
                 owner = networks.setdefault(json.dumps(result["network"]), variant.label)
-                for name in result["baselines"]:
+                for name in [
+                    n for n in result["baselines"] if column.score in result["details"][n]
+                ]:
                     steps = result["details"][name].get("steps")
                     title = ROW_NAMES[name] + (f", {steps:,} steps" if steps else "")
                     key = title, "" if name in PLAIN_ROWS else owner

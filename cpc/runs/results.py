@@ -13,9 +13,12 @@ from cpc.runs.files import PROBES
 
 VERSION = 2
 TASKS = ("phone", "speaker", "label", "next")
-PLAIN_ROWS = {"mfcc": "MFCC", "pixels": "pixels", "tfidf": "TF-IDF"}  # They need no network.
+MAJORITY, MEAN_AVERAGE_PRECISION = "majority", "mean average precision"
+# These rows need no network.
+PLAIN_ROWS = {"mfcc": "MFCC", "pixels": "pixels", "tfidf": "TF-IDF", MAJORITY: "majority class"}
 ROW_NAMES = {"cpc": "CPC", "random": "random weights", "supervised": "supervised"} | PLAIN_ROWS
 OTHER_SCORES = {
+    "balanced_accuracy": "balanced",
     "top5_accuracy": "top-5",
     "neighbour_accuracy": "neighbours",
     "nearby_accuracy": "nearby rivals",
@@ -38,7 +41,8 @@ def usual(unit: str) -> dict[str, Any]:
 
 def title(protocol: dict[str, Any]) -> str:
     special = {"sentence": "Sentence classes", "prediction": "Next sentence"}
-    return special.get(protocol["unit"], f"{protocol['task'].capitalize()}s")
+    name = special.get(protocol["unit"], f"{protocol['task'].capitalize()}s")
+    return f"{name}, {protocol['metric']}" if "metric" in protocol else name
 
 
 def by_class(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:
@@ -65,9 +69,25 @@ def may_have_seen_test(result: Result) -> bool:
     return bool(result.get("test_files_seen_in_pretraining", 0) != 0)
 
 
+def split_notes(result: Result) -> list[str]:
+    """What the probe's training files share with its test files."""
+    notes = []
+    if speakers := result.get("test_speakers_in_train"):
+        notes.append(f"The probe was trained on other files of {speakers:,} test speakers.")
+    if copies := result.get("test_files_copied_in_train"):
+        notes.append(f"{copies:,} test files are copies of the probe's training files.")
+    return notes
+
+
+def leak_cautions(result: Result) -> list[str]:
+    """Phones are left out where the split is concerned, as the paper's own shares its speakers."""
+    found = [overlap_note(result)] if may_have_seen_test(result) else []
+    return found + (split_notes(result) if result["protocol"]["task"] == "label" else [])
+
+
 def cautions(result: Result) -> list[str]:
     """The sentences that must go wherever the result's figure goes."""
-    found = [overlap_note(result)] if may_have_seen_test(result) else []
+    found = leak_cautions(result)
     if "warning" in result:
         found.append(f"The run {result['warning']}.")
     return found

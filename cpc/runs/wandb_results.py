@@ -18,12 +18,15 @@ def result_row(result: Result, *, with_tables: bool = False) -> dict[str, object
     protocol, details = result["protocol"], result["details"]
     is_usual = usual(protocol["unit"]).items() <= protocol.items()
     is_usual &= bool(result["pretrained_on_these_shards"]) or len(protocol.get("sets", ())) == 5
-    prefix = f"probe/{protocol['task']}" + ("" if is_usual else f"-{tag(protocol)}")
+    task = protocol["task"] + ("_mean_average_precision" if "metric" in protocol else "")
+    prefix = f"probe/{task}" + ("" if is_usual else f"-{tag(protocol)}")
     caution = " ".join(cautions(result))
     row: dict[str, object] = {f"{prefix}/caution": caution} if caution else {}
     row |= {f"{prefix}/{name}": scores["accuracy"] for name, scores in details.items()}
+    if "interval" in result:
+        row[f"{prefix}/interval/low"], row[f"{prefix}/interval/high"] = result["interval"]
     for key in OTHER_SCORES.keys() & details["cpc"].keys():
-        row |= {f"{prefix}/{key}/{name}": scores[key] for name, scores in details.items()}
+        row |= {f"{prefix}/{key}/{name}": own[key] for name, own in details.items() if key in own}
     if with_tables:
         table = wandb.Table(["features", "accuracy", "dev accuracy", "caution"])
         for name, scores in details.items():

@@ -70,9 +70,14 @@ class Yardstick:
         figures |= {"rankme/c": rankme(unseen.c[real]), "rankme/z": rankme(unseen.z[real])}
         for task, labels in self._labels.items():
             train, dev = (each.to(real.device) for each in labels)
-            is_train, is_dev = train != NO_LABEL, dev != NO_LABEL
+            is_train, is_dev, known = train != NO_LABEL, dev != NO_LABEL, seen.c
+            if task == "speaker" and not torch.isin(dev[is_dev], train[is_train]).any():
+                # Whole speakers are held out, so half of their files must teach their names.
+                ranks = np.unique(self._data.unseen.files, return_inverse=True)[1]
+                teaches = torch.from_numpy(ranks % 2 == 0).to(real.device)[:, None]
+                known, train, is_train, is_dev = unseen.c, dev, is_dev & teaches, is_dev & ~teaches
             if is_train.any() and is_dev.any():
-                guesses = discriminate(seen.c[is_train], train[is_train], unseen.c[is_dev])
+                guesses = discriminate(known[is_train], train[is_train], unseen.c[is_dev])
                 figures[f"online_probe/{task}"] = (guesses == dev[is_dev]).float().mean().item()
         return figures
 

@@ -110,8 +110,9 @@ def test_the_report_has_every_score_and_the_patches(image_run, image_shards, tmp
     details = json.loads(next((run / "probes").glob("*.json")).read_text())["details"]
     rows = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
     titles = {"": "accuracy", ", top-5": "top5_accuracy", ", neighbours": "neighbour_accuracy"}
+    titles[", balanced"] = "balanced_accuracy"
     for row, want in zip(rows, details.values(), strict=True):
-        for title, score in titles.items():
+        for title, score in [pair for pair in titles.items() if pair[1] in want]:
             assert float(row[f"Labels{title}: mean"]) == pytest.approx(100 * want[score], abs=0.01)
 
 

@@ -6,6 +6,7 @@ from praatio import textgrid as praatio
 
 from cpc.data.audio import phones
 from cpc.data.audio.alignments import read_alignments
+from cpc.data.audio.decoding import SUFFIXES
 from cpc.data.audio.intervals import BLANK, read_textgrid
 from cpc.data.files.names import Names
 from cpc.errors import InputError
@@ -17,7 +18,7 @@ FRAMES = ["(blank)"] * 2 + ["AH0"] * 3 + ["ʃ"] * 3  # Their centres are 12.5 ms
 
 
 def per_frame(path, recording=FILES[0], samples=1600, **options):
-    classes, of = read_alignments(path, Names(FILES), **options)
+    classes, of = read_alignments(path, Names(FILES, SUFFIXES), **options)
     return [classes[each] if each >= 0 else None for each in of[recording].per_frame(samples)]
 
 
@@ -33,14 +34,14 @@ def test_the_papers_format_takes_any_usual_separator(tmp_path, line):
 def test_a_name_that_could_end_at_two_places_is_refused(tmp_path):
     (tmp_path / "labels").write_text("take 2 0 7 7")
     with pytest.raises(InputError, match="could be of"):
-        read_alignments(tmp_path / "labels", Names(["take.wav", "take 2.wav"]))
+        read_alignments(tmp_path / "labels", Names(["take.wav", "take 2.wav"], SUFFIXES))
 
 
 @pytest.mark.parametrize("labels", ["0 AA", "0 -1", "0 1.5", "0 99999", "0\n19-198-0001 1"])
 def test_a_bad_label_names_its_line(tmp_path, labels):
     (tmp_path / "labels").write_text(f"19-198-0001 {labels}")
     with pytest.raises(InputError, match=r"labels, line \d"):
-        read_alignments(tmp_path / "labels", Names(FILES))
+        read_alignments(tmp_path / "labels", Names(FILES, SUFFIXES))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -60,9 +61,9 @@ def test_another_folders_textgrid_labels_nothing_here(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "1.TextGrid").write_text(textgrid(phones=[(0, 1, folder)]))
-    assert read_alignments(tmp_path, Names(["b/1.wav"])).classes == ["b"]
+    assert read_alignments(tmp_path, Names(["b/1.wav"], SUFFIXES)).classes == ["b"]
     with pytest.raises(InputError, match="labels none"):
-        read_alignments(tmp_path, Names(["c/1.wav"]))
+        read_alignments(tmp_path, Names(["c/1.wav"], SUFFIXES))
 
 
 def test_several_speakers_tiers_merge_only_on_request(tmp_path):
@@ -146,5 +147,5 @@ def test_labels_beside_the_audio(tmp_path, files):
     (tmp_path / "s").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    classes, of = read_alignments(tmp_path, Names(["s/a.WAV"]))
+    classes, of = read_alignments(tmp_path, Names(["s/a.WAV"], SUFFIXES))
     assert [classes[label] for label in of["s/a.WAV"].per_frame(8000)] == ["h#"] * 19 + ["iy"] * 29

@@ -101,7 +101,7 @@ def test_a_killed_prepare_leaves_nothing_complete_and_can_be_run_again(tmp_path)
     write(tmp_path / "audio/a.wav", tone(500))
     script = (
         "import os, sys; from cpc.cli import main; from cpc.data.shards.writer import ShardWriter;"
-        "ShardWriter.finish = lambda *_: os._exit(9); main(sys.argv[1:])"
+        "ShardWriter.finish = lambda *_, **__: os._exit(9); main(sys.argv[1:])"
     )
     command = [
         sys.executable,
@@ -154,7 +154,7 @@ def test_the_papers_own_labels_and_lists_fit_real_librispeech(real_data, tmp_pat
     options = ["--alignments", folder / "phone_labels.txt", *lists]
     shards = prepare(tmp_path, *options, kind="librispeech")
     assert len(shards.index) == 9 and len(shards.manifest.classes["speaker"]) == 6
-    labelled = np.flatnonzero(shards.index[f"{phones.PHONES}_size"])
+    labelled = np.flatnonzero(shards.has_labels("phone"))
     assert sorted(len(phones.read(shards, item)) for item in labelled) == [508, 1119]
     for name, got in waveforms(shards).items():
         assert np.array_equal(got, soundfile.read(folder / "test_db" / name, dtype="float32")[0])

@@ -90,10 +90,10 @@ def test_a_part_of_the_validation_set_keeps_its_own_lines(tmp_path):
         ({}, "--labels"),
         ({"val.txt": b"2\n3\n1\n3\n"}, "meta.mat"),
         ({"val.txt": b"n01\nn02\n"}, "2 labels for 4 images"),
-        ({"val.txt": lines("{name} 1{number}")}, "no class folder"),
+        ({"val.txt": lines("{name} 1{number}")}, "no class of the training"),
         ({"val.txt": lines("{name} {label}")[:-20]}, "no label for 1 images"),
-        ({"val.txt": lines("{name} {label}") + lines("{name} n01")}, "another label above"),
-        ({"val/n01/a.png": plain(9), "val/n7/a.png": plain(9)}, "move it into one"),
+        ({"val.txt": lines("{name} {label}") + lines("{name} n01")}, "the label 'n01' here, but"),
+        ({"val/n01/a.png": plain(9), "val/n7/a.png": plain(9)}, "no class of the training"),
         ({"ILSVRC2012_devkit_t12.tar.gz": tar(devkit(), "w:gz")[:99]}, "copy it again"),
         ({"train/n04.tar": CLASS_TARS["n01.tar"][:1024]}, "n04.tar is cut short"),
     ],
@@ -113,13 +113,13 @@ def test_names_and_classes_may_hold_spaces_and_accents(separator, tmp_path):
         f"my photo {n}.png{separator}{name}" for n, name in enumerate([*classes[:2], "caf\xe9"])
     ]
     shards = prepare(tmp_path, files | {"val.txt": "\n".join(rows).encode("utf-8-sig")})
-    assert labelled_levels(shards, "test") == dict(enumerate(classes))
+    assert labelled_levels(shards, "test") == dict(enumerate([*classes[:2], "caf\xe9"]))
 
 
 def test_numbers_for_named_classes_are_refused(tmp_path, refusal):
     files = {f"{name}.png": plain(0) for name in ["train/cat/a", "train/dog/a", "val/c", "val/d"]}
     source = write(tmp_path / "source", files | {"val.csv": b"file,cat,dog\nc.png,1,0\nd.png,0,1"})
-    assert "no class folder" in refusal("prepare", "images", source, tmp_path / "shards")
+    assert "--label_column" in refusal("prepare", "images", source, tmp_path / "shards")
 
 
 @pytest.mark.parametrize("classes", [["plane", "train"], ["bullet_train", "cat", "test_tube"]])
@@ -131,7 +131,7 @@ def test_a_class_may_be_named_like_a_split(classes, tmp_path):
 def test_copies_and_other_files_are_counted(tmp_path, capsys):
     prepare(tmp_path, TRAIN_FILES | {"val/n01/copy.png": plain(0), "train/n01/a.CR2": b""})
     output = capsys.readouterr().out
-    assert "1 test images are copies" in output and "passed over: 1 files" in output
+    assert "1 test files are copies" in output and "skipped: 1 files" in output
 
 
 def test_class_folders_alone_are_split_by_class_and_shuffled(tmp_path):
@@ -160,7 +160,8 @@ def test_no_other_split_leaks_into_training(tmp_path, capsys):
     shards = prepare(tmp_path, SOURCES["folders"] | extra)
     assert labelled_levels(shards, "train") == TRAIN | {202: None}
     assert labelled_levels(shards, "test") == TEST
-    assert "val/ (1 images) is neither" in capsys.readouterr().out
+    assert labelled_levels(shards, "dev") == {200: "n01"}
+    assert "other/a.png is in no split" in capsys.readouterr().out
 
 
 def test_corrupt_files_are_named_and_counted(tmp_path, capsys):
@@ -176,13 +177,69 @@ def test_corrupt_files_are_named_and_counted(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.jpg": b""}, "no image is left"),
+        ({"a.jpg": b""}, "no file is left"),
         ({"train.tar.gz": b""}, "unpack train.tar.gz"),
-        ({"val/a/a.png": plain(0)}, "looks like a test split"),
-        ({"a/train/1.png": plain(0), "b/test/1.png": plain(1)}, "looks like a test split"),
+        ({"val/a/a.png": plain(0)}, "is in a dev or test split"),
     ],
 )
 def test_a_source_with_nothing_to_train_on_is_refused(files, message, tmp_path, refusal):
     source = write(tmp_path / "source", files)
     assert message in refusal("prepare", "images", source, tmp_path / "shards")
     assert not list(tmp_path.glob("shards/*"))
+
+
+def test_a_label_file_is_read_by_its_titles(tmp_path):
+    files = {f"train/{number}/a.png": plain(number) for number in range(3)}
+    files |= {f"val/{number}.png": plain(100 + number) for number in range(3)}
+    shards = prepare(tmp_path, files | {"val.csv": b"id,fold,label\n0,0,2\n1,1,0\n2,2,1"})
+    assert labelled_levels(shards, "test") == {100: "2", 101: "0", 102: "1"}
+
+
+def test_tables_label_flat_images(tmp_path):
+    files = {
+        f"{split}/{n}.png": plain(first + n)
+        for split, first in [("train", 0), ("test", 100)]
+        for n in range(2)
+    }
+    files |= {"train/metadata.csv": b"file_name,label\n0.png,a\n1.png,b"}
+    shards = prepare(tmp_path, files | {"test/metadata.csv": b"file_name,label\n0.png,b\n1.png,a"})
+    assert labelled_levels(shards, "train") == {0: "a", 1: "b"}
+    assert labelled_levels(shards, "test") == {100: "b", 101: "a"}
+
+
+def test_a_test_folder_without_labels_is_neither_trained_nor_tested_on(tmp_path):
+    files = {f"train/{n}.png": plain(n) for n in range(20)} | {"test/0.png": plain(200)}
+    table = "\n".join(["id,label", *(f"{n},{'ab'[n % 2]}" for n in range(20))])
+    files["trainLabels.csv"] = table.encode()
+    shards = prepare(tmp_path, files, "--labels", tmp_path / "source/trainLabels.csv")
+    assert sorted(labelled_levels(shards, "test").values()) == ["a", "b"]
+    assert list(shards.manifest.left_out) == ["test/0.png"]
+
+
+def test_masks_are_no_class_but_a_class_may_be_called_mask(tmp_path):
+    files = {
+        f"images/{kind}/{n}.png": plain(n + 10 * len(kind))
+        for kind in ("mask", "normal")
+        for n in range(3)
+    }
+    masks = {"annotations/trimaps/1.png": plain(1), "images/normal/2_mask.png": plain(2)}
+    shards = prepare(tmp_path, files | masks)
+    assert shards.manifest.classes == {"label": ["mask", "normal"]} and len(shards.index) == 6
+    assert shards.manifest.left_out.keys() == masks.keys()
+
+
+def test_earlier_shards_within_the_source_are_no_class(tmp_path):
+    first = prepare(tmp_path, {f"{'ab'[n % 2]}/{n}.png": plain(n) for n in range(8)})
+    first.folder.rename(tmp_path / "source/earlier")
+    assert prepare(tmp_path, {}).manifest == first.manifest
+
+
+def test_splits_may_be_links_into_the_source(tmp_path):
+    source = write(tmp_path / "source", {f"raw/{n}/a.png": plain(n) for n in range(4)})
+    for number, place in enumerate(["train/a", "train/b", "test/a", "test/b"]):
+        (source / place).mkdir(parents=True)
+        (source / place / "patient").symlink_to(source / f"raw/{number}")
+    (source / "train/a/up").symlink_to(source)
+    shards = prepare(tmp_path, {})
+    assert labelled_levels(shards, "train") == {0: "a", 1: "b"}
+    assert labelled_levels(shards, "test") == {2: "a", 3: "b"}

@@ -1,10 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 from cpc import subwords
 from cpc.cli import main
 from cpc.data import passages
-from cpc.data.books import read_sentences
+from cpc.data.books import first_lines, read_sentences
 from cpc.data.decoders import Crops, SentenceWindows
 from cpc.data.sentence_sets import read_sets
 from cpc.data.shards import Shards
@@ -42,13 +44,24 @@ def test_joined_books_and_single_quotes_lose_no_sentence(tmp_path):
     assert read_sentences(str(tmp_path / "a.txt")) == ["It's late.", "Stop! he cried.", "Two."]
 
 
-@pytest.mark.parametrize(
-    "content", [WRAPPED.encode() + b"\xff", "Было поздно, никто не шёл".encode("cp1251")]
-)
-def test_text_that_latin_1_would_garble_is_refused(tmp_path, content):
-    (tmp_path / "a.txt").write_bytes(content)
-    with pytest.raises(InputError, match="save it as UTF-8"):
-        read_sentences(tmp_path / "a.txt")
+def test_each_sentence_is_traced_to_its_line(tmp_path):
+    lines = [
+        "Notice.",
+        "*** START OF THE PROJECT GUTENBERG EBOOK ***",
+        "",
+        '"It is late',
+        'now." Go.',
+    ]
+    (tmp_path / "a.txt").write_text("\n".join([*lines, "", "* * *", "", "It is late now."]))
+    assert read_sentences(tmp_path / "a.txt") == ["It is late now.", "Go.", "It is late now."]
+    assert first_lines(tmp_path / "a.txt") == [4, 5, 9]
+
+
+def test_the_sentences_of_a_real_book_begin_on_their_lines(real_data):
+    path = min((real_data / "gutenberg").glob("*.txt"))
+    lines = path.read_text("latin-1").split("\n")
+    for sentence, number in zip(read_sentences(path), first_lines(path), strict=True):
+        assert re.search(r"[^\W_]+", sentence)[0] in lines[number - 1]
 
 
 def test_a_book_of_one_sentence_a_line_keeps_its_lines(tmp_path):
@@ -93,20 +106,33 @@ def test_a_line_of_a_set_ends_only_at_a_line_feed(tmp_path):
     write_sets(tmp_path / "sets")
     reviews, questions = read_sets(tmp_path)
     assert (reviews.name, len(reviews.sentences), reviews.sentences[-1][0]) == ("MR", 62, "é")
-    assert list(zip(*questions[1:3], strict=True)) == labelled() and questions.fixed_test == 10
+    assert list(zip(questions.sentences, questions.labels, strict=True)) == labelled()
+    assert [item.split for item in questions.items[-11:]] == ["train"] + ["test"] * 10
     (tmp_path / "sets/TREC.test").unlink()
     with pytest.raises(InputError, match=r"exactly one TREC\.test"):
         read_sets(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("header", "form"),
-    [("", "{0},{1}"), ("mood;words\r\n", '{1};"{0}"'), ("id\tLabel\tText\n", "7\t{1}\t{0}")],
+    ("header", "form", "titles"),
+    [
+        ("", "{0},{1}", {"text": "1"}),
+        ("mood;words\r\n", '{1};"{0}"', {"label": "mood"}),
+        ("id\tLabel\tText\n", "7\t{1}\t{0}", {}),
+        ("link,headline,category\n", "https://example.org/" + "x" * 99 + ",{0},{1}", {}),
+    ],
 )
-def test_a_table_of_sentences_needs_no_set_form(tmp_path, header, form):
+def test_a_table_of_sentences_goes_by_its_titles(tmp_path, header, form, titles):
     (tmp_path / "a.csv").write_text(header + "\n".join(form.format(*each) for each in labelled()))
-    (table,) = read_sets(tmp_path / "a.csv")
+    (table,) = read_sets(tmp_path / "a.csv", titles)
     assert list(zip(table.sentences, table.labels, strict=True)) == labelled()
+
+
+@pytest.mark.parametrize("header", ["", "id,label\n", "file,label\n", ",text\n"])
+def test_a_table_that_may_hold_no_sentences_is_refused(tmp_path, header):
+    (tmp_path / "a.csv").write_text(header + "\n".join(f"{n % 6},{'ab'[n % 2]}" for n in range(60)))
+    with pytest.raises(InputError, match=r"has the columns .* --(text|label)_column TITLE"):
+        read_sets(tmp_path / "a.csv")
 
 
 def test_the_five_sets_have_their_published_sizes(real_data):

@@ -14,6 +14,7 @@ from cpc.data.images import pixels
 from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.probe import Bench, Protocol, evaluation, neighbours
+from cpc.tasks.probe.metrics import Accuracy
 from cpc.tasks.probe.sgd import SGDProbe
 from cpc.tasks.probe.store import FeatureStore, Labelled
 
@@ -35,9 +36,10 @@ def probed(run, shards, out, *options):
 def test_features_are_the_mean_over_the_grid_of_the_central_crop(image_run, image_shards, features):
     shards, checkpoint = Shards(image_shards), Checkpoint.read(image_run)
     bench = Bench(shards, Protocol(task="label", features=features))
-    pieces = bench.features("cpc", bench.network(checkpoint, checkpoint.backbone()), "test")
-    got, labels = map(torch.cat, zip(*pieces, strict=True))
-    items = shards.items("test")
+    items, network = shards.items("test"), bench.network(checkpoint, checkpoint.backbone())
+    got, labels, _ = map(
+        torch.cat, zip(*bench.features("cpc", network, items, "test"), strict=True)
+    )
     whole = np.stack([pixels.decode(pixels.read(shards, item)) for item in items])
     grids = cpc.load(image_run)(whole[:, 2:18, 4:20].transpose(0, 3, 1, 2))
     torch.testing.assert_close(got, getattr(grids, features).mean(dim=(1, 2)))
@@ -48,9 +50,11 @@ def test_top_5_is_scikit_learns():
     features, labels = torch.randn(300, 4), torch.randint(9, (300,))
     probe = SGDProbe(features, 9).requires_grad_(False)
     probe.weight.normal_()
-    got = probe.accuracies(map(Labelled, features.split(70), labels.split(70)))
+    metric = Accuracy(list("abcdefghi"), np.arange(9))
+    (tally,) = metric.of_heads(probe, map(Labelled, features.split(70), *[labels.split(70)] * 2))
+    got = metric.figures(tally, "image")
     want = [top_k_accuracy_score(labels, probe.logits(features)[0].T, k=k) for k in (1, 5)]
-    assert [*got.top1, *got.top5] == pytest.approx(want)
+    assert [got["accuracy"], got["top5_accuracy"]] == pytest.approx(want)
 
 
 @pytest.mark.parametrize("keys", [7, 1000])
@@ -59,22 +63,23 @@ def test_the_neighbour_score_is_scikit_learns_in_any_tiles(keys, monkeypatch):
     monkeypatch.setattr(neighbours, "QUERIES", 64)
     labels = torch.randint(7, (700,))
     features = 0.6 * torch.randn(7, 10)[labels] + torch.randn(700, 10)
-    train, test = map(Labelled, features.split(500), labels.split(500))
+    train, test = map(Labelled, features.split(500), *[labels.split(500)] * 2)
     with ExitStack() as files:
         stores = [FeatureStore(files.enter_context(TemporaryFile()), [e]) for e in (train, test)]
         got = neighbours.neighbour_accuracy(*stores, torch.clone, CPU)
     oracle = KNeighborsClassifier(20, metric="cosine", weights=lambda far: np.exp(-far / 0.07))
-    assert 0.3 < got == oracle.fit(*train).score(*test) < 0.95
+    assert 0.3 < got == oracle.fit(*train[:2]).score(*test[:2]) < 0.95
 
 
 @pytest.mark.parametrize("options", [["--supervised", 20], ["--sgd", 30]])
 def test_the_result_has_all_scores_and_baselines(image_run, image_shards, tmp_path, options):
     result = probed(image_run, image_shards, tmp_path / "r.json", *options)
-    assert result["baselines"].keys() - {"supervised"} == {"random", "pixels"}
+    assert result["baselines"].keys() - {"supervised"} == {"random", "pixels", "majority"}
     assert {"features": "z", "unit": "image", "classes": 6}.items() <= result["protocol"].items()
     assert result["protocol"]["sgd"] == (30 if "--sgd" in options else None)
     # No line through the pixels finds stripes whose phase is random.
     assert result["accuracy"] > 0.9 and result["baselines"]["pixels"] < 0.7
+    assert result["details"].pop("majority")["accuracy"] == pytest.approx(1 / 6)
     for row in result["details"].values():
         assert row["test_images"] == 30 and row["accuracy"] <= row["top5_accuracy"] <= 1
         assert row["neighbour_accuracy"] > 0.4
@@ -90,7 +95,7 @@ def test_two_ranks_score_as_one_does(image_run, image_shards, tmp_path, start_ra
         job.ends_with(0)
     for name, row in json.loads((tmp_path / "two").read_text())["details"].items():
         assert row["test_images"] == 30
-        assert row["neighbour_accuracy"] == one[name]["neighbour_accuracy"]
+        assert row.get("neighbour_accuracy") == one[name].get("neighbour_accuracy")
         assert row["accuracy"] == pytest.approx(one[name]["accuracy"], abs=0.07)
 
 

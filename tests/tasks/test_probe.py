@@ -33,7 +33,8 @@ def quick(monkeypatch):
 
 def extract(encoder, context, labelling, items):
     pieces = [each for _, each in labelling.extract(Network(encoder, context, {}), items, CPU)]
-    return map(torch.cat, zip(*pieces, strict=True))
+    features, labels, _ = map(torch.cat, zip(*pieces, strict=True))
+    return features, labels
 
 
 def fit(bench, pieces):
@@ -89,19 +90,22 @@ def test_extraction_gives_each_file_its_own_features_in_any_order(run, tmp_path)
     audio, labelling = waveforms(shards), AudioLabelling(shards, "speaker")
     for items in np.array([0, 1, 2, 3]), np.array([2, 0]):
         features, labels = extract(model.encoder, model.context, labelling, items)
-        for item in items.tolist():
-            alone = model(torch.from_numpy(audio[f"{item}/a.wav"])[None]).c[0]
-            torch.testing.assert_close(features[labels == item], alone, atol=1e-5, rtol=0)
+        for speaker in shards.index["group"][items]:
+            alone = model(torch.from_numpy(audio[f"{speaker}/a.wav"])[None]).c[0]
+            torch.testing.assert_close(features[labels == speaker], alone, atol=1e-5, rtol=0)
 
 
 def test_the_store_serves_every_frame_once_in_bounded_pieces(monkeypatch):
     monkeypatch.setattr(store, "BUFFER_ROWS", 256)
     labels = torch.arange(1001)
-    pieces = [Labelled(torch.stack([part, -part], dim=1), part) for part in labels.split(77)]
+    pieces = [
+        Labelled(torch.stack([part, -part], dim=1), part, part + 2**24) for part in labels.split(77)
+    ]
     with TemporaryFile() as file:
         buffers = list(FeatureStore(file, pieces).buffers(torch.Generator()))
     assert max(len(each.labels) for each in buffers) <= 256
-    features, served = map(torch.cat, zip(*buffers, strict=True))
+    features, served, items = map(torch.cat, zip(*buffers, strict=True))
+    assert torch.equal(items, served + 2**24)
     assert torch.equal(served.sort().values, labels) and not torch.equal(served, labels)
     assert torch.equal(features, torch.stack([served, -served], dim=1).float())
 
@@ -113,7 +117,7 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale):
     features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
     features = torch.cat([features, torch.ones(6000, 1)], dim=1)
     bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
-    probe = fit(bench, [Labelled(scale * features, labels)]).cpu()
+    probe = fit(bench, [Labelled(scale * features, labels, labels)]).cpu()
     for logits, penalty in zip(probe(scale * features)[0], probe.penalties, strict=True):
         solver = LogisticRegression(alpha=penalty * 6000, tol=1e-9, max_iter=5000)
         pipeline = make_pipeline(StandardScaler(), solver).fit(features.double(), labels)
@@ -123,29 +127,33 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale):
 
 def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
     features = torch.randn(4000, 2)
-    data = [Labelled(features, (features.prod(dim=1) > 0).long())]
+    labels = (features.prod(dim=1) > 0).long()
+    data = [Labelled(features, labels, labels)]
     linear, hidden = (
         fit(evaluation.Bench(Shards(shards), Protocol(task="speaker", hidden=units)), data)
         for units in (None, 32)
     )
-    assert max(linear.accuracies(data)[0]) < 0.65 and max(hidden.accuracies(data)[0]) > 0.9
+    linear, hidden = (
+        (p.answer(features).argmax(dim=1) == labels).float().mean(dim=1) for p in (linear, hidden)
+    )
+    assert linear.max() < 0.65 and hidden.max() > 0.9
 
 
 def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypatch):
     bench, reads = evaluation.Bench(Shards(shards), Protocol(task="phone")), []
-    assert sorted(np.concatenate(list(bench.splits.values()))) == list(range(24))
+    assert sorted(np.concatenate(bench.partitions[0])) == list(range(24))
     honest, features = bench.probe("mfcc", bench.labelling.plain_network()), bench.features
 
-    def mislabel_test(name, network, split):
+    def mislabel_test(name, network, items, split):
         reads.append(split)
-        for piece in features(name, network, split):
+        for piece in features(name, network, items, split):
             yield piece._replace(labels=(piece.labels + (split == "test")) % 20)
 
     monkeypatch.setattr(bench, "features", mislabel_test)
     spoilt = bench.probe("mfcc", bench.labelling.plain_network())
     assert reads == ["train", "dev", "test"]
-    assert spoilt.pop("per_class") != honest.pop("per_class")
-    assert spoilt.pop("accuracy") < honest.pop("accuracy") and spoilt == honest
+    assert spoilt["accuracy"] < honest["accuracy"]
+    assert all(spoilt[key] == honest[key] for key in ("dev_accuracy", "penalty"))
 
 
 def test_probing_leaves_the_network_unchanged(run, shards, quick):
@@ -169,7 +177,7 @@ def test_the_result_carries_baselines_and_protocol(run, shards, tmp_path, quick,
     ]
     assert main(list(map(str, ["probe", run, "--data", shards, *options]))) == 0
     result = json.loads((tmp_path / "r.json").read_text())
-    assert set(result["baselines"]) == {"random", "mfcc", "supervised"}
+    assert set(result["baselines"]) == {"random", "mfcc", "supervised", "majority"}
     assert result["baselines"]["supervised"] > result["baselines"]["random"]
     assert 0 < result["accuracy"] <= 1 and 0 < result["dev_accuracy"] <= 1
     assert {"task": "phone", "features": "z", "unit": "frame"}.items() <= result["protocol"].items()
@@ -181,6 +189,10 @@ def test_the_result_carries_baselines_and_protocol(run, shards, tmp_path, quick,
     assert {name: row["count"] for name, row in result["per_class"].items()} == counts
     hits = sum(row["accuracy"] * row["count"] for row in result["per_class"].values())
     assert hits / len(truth) == pytest.approx(result["accuracy"])
+    known = np.concatenate([phones.read(shards, item) for item in shards.items("train")])
+    assert result["baselines"]["majority"] == (truth == np.bincount(known).argmax()).mean()
+    assert result["interval"][0] < result["accuracy"] < result["interval"][1]
+    assert result["interval_over"] == {"speakers": result["test_speakers_in_train"]}
 
 
 def test_a_task_that_the_shards_cannot_serve_is_refused(run, tmp_path, refusal):

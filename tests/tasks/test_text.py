@@ -13,6 +13,8 @@ import cpc
 from cpc import models
 from cpc.cli import main
 from cpc.data.books import read_sentences
+from cpc.data.files.classes import number_classes
+from cpc.data.files.items import Item
 from cpc.data.sentence_sets import SentenceSet
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.probe.text import folds, solvers
@@ -25,6 +27,16 @@ def text_run(text_fit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("text_run")
     assert main(text_fit(folder, "--trainer.max_steps", 150)) == 0
     return folder
+
+
+def sentence_set(name, **columns):
+    rows = zip(*columns.values(), strict=True)
+    items = [Item("", **dict(zip(columns, map(str, row), strict=True))) for row in rows]
+    return SentenceSet(name, items, number_classes([item.label for item in items], None, name))
+
+
+def accuracy_on(labels):
+    return lambda rows, answers: (labels[rows] == answers).mean()
 
 
 def probe(run, data, task, out):
@@ -53,7 +65,9 @@ def test_the_solver_agrees_with_scikit_learn(classes):
     masks[0] = True
     features = (0.5 * torch.randn(classes, 20)[labels] + torch.randn(300, 20)) @ torch.randn(20, 20)
     x = scale(features.double()) * (299 / 300) ** 0.5
-    fits = solvers.fit_side_by_side(1e3 * features + 5, labels, masks)
+    fits = solvers.fit_side_by_side(
+        *solvers._principal_components(1e3 * features + 5, masks[0]), labels, masks
+    )
     for penalty, logits in zip(solvers.PENALTIES, fits, strict=True):
         for mask, own in zip(masks, logits.unbind(1), strict=True):
             cost = (2 if classes == 2 else 1) / (
@@ -69,7 +83,7 @@ def test_nested_folds_agree_with_scikit_learns_search():
     rng, costs = np.random.default_rng(0), [1e-3, 0.1, 100]
     labels = rng.permutation(np.arange(100) % 2)
     x = rng.normal(size=(100, 8)) * np.arange(1, 9) + labels[:, None]
-    scheme = folds.plan(SentenceSet("MR", [""] * 100, []), labels, seed=0)
+    scheme = folds.plan(sentence_set("MR", label=labels), seed=0)
 
     def solve(masks):
         for cost in costs:
@@ -77,7 +91,7 @@ def test_nested_folds_agree_with_scikit_learns_search():
                 LogisticRegression(alpha=1 / cost).fit(x[m], labels[m]).predict(x) for m in masks
             ]
 
-    got = folds.cross_validate(scheme, labels, solve).answers
+    got = folds.cross_validate(scheme, solve, accuracy_on(labels)).answers
     for fold in 0, 7:
         test = scheme.folds == fold
         assert np.bincount(labels[test]).tolist() == [5, 5]
@@ -93,13 +107,51 @@ def test_nested_folds_agree_with_scikit_learns_search():
 def test_no_sentence_is_scored_by_a_model_that_saw_it_or_its_copy(monkeypatch, fixed, most, tested):
     monkeypatch.setattr(folds, "MOST_NESTED", most)
     texts, labels = np.arange(60) % (60 if fixed else 30), np.arange(60) % 2
-    scheme = folds.plan(SentenceSet("TREC" * bool(fixed), [*map(str, texts)], [], fixed), labels, 0)
+    scheme = folds.plan(
+        sentence_set(
+            "TREC" * bool(fixed),
+            text=texts,
+            label=labels,
+            split=["train"] * (60 - fixed) + ["test"] * fixed,
+        ),
+        0,
+    )
 
     def by_heart(masks):
         yield [np.where(np.isin(texts, texts[each]), labels, 1 - labels) for each in masks]
 
-    dev, answers = folds.cross_validate(scheme, labels, by_heart)
-    assert dev == 0 and (answers >= 0).sum() == tested and not (answers == labels).any()
+    dev, answers = folds.cross_validate(scheme, by_heart, accuracy_on(labels))
+    assert dev == 0 and len(answers) == tested and not (answers == labels[scheme.is_tested]).any()
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "scheme", "tested"),
+    [
+        ("split", ["train", "train", "dev", "test", "train"], "own split", [3]),
+        ("split", ["train", "train", "dev", "train", "train"], "fixed test split", [2]),
+        ("fold", "12345", "own folds", range(5)),
+        ("speaker", "abcde", "nested", range(5)),
+    ],
+)
+def test_a_tables_own_columns_decide_its_folds(column, values, scheme, tested):
+    places = np.arange(60) % 5
+    columns = {"text": range(60), "label": np.arange(60) % 2, column: [values[n] for n in places]}
+    got = folds.plan(sentence_set("", **columns), 0)
+    assert got.name == scheme and set(places[got.is_tested]) == set(tested)
+    assert all(len(set(got.folds[places == place])) == 1 for place in tested)
+
+
+def test_several_tags_in_a_cell_are_scored_by_mean_average_precision(text_run, tmp_path):
+    rng, words = np.random.default_rng(0), np.array(["bala", "seren", "toki"])
+    (tmp_path / "set").mkdir()
+    for split, count in ("train", 150), ("test", 40):
+        rows = [rng.permutation(words)[: rng.integers(1, 3)] for _ in range(count)]
+        lines = [f"{' '.join(own)} {split} {n}\t{','.join(own)}" for n, own in enumerate(rows)]
+        (tmp_path / f"set/{split}.tsv").write_text("\n".join(["text\tlabels", *lines]))
+    result = probe(text_run, tmp_path / "set", "label", tmp_path / "r.json")
+    assert result["protocol"]["metric"] == "mean average precision"
+    assert result["baselines"]["tfidf"] == 1 and result["accuracy"] > 0.9
+    assert result["baselines"]["majority"] == pytest.approx(sum(map(len, rows)) / 3 / 40)
 
 
 def test_the_next_sentence_is_at_chance_for_noise_and_a_tie_is_a_miss():
@@ -126,7 +178,7 @@ def test_sets_and_tables_are_probed_and_compared(text_run, run, text_shards, tmp
     assert main(["compare", str(copy), "--out", str(tmp_path)]) == 0
     table = (tmp_path / "table.md").read_text()
     assert all(each in table for each in ("Sentence classes, MR", "Next sentence", "TF-IDF"))
-    (tmp_path / "a.csv").write_text("\n".join(map(",".join, labelled())))
+    (tmp_path / "a.csv").write_text("\n".join(["text,label", *map(",".join, labelled())]))
     command = ["--data", tmp_path / "a.csv", "--task", "label"]
     assert "not trained on text" in refusal("probe", run, *command)
     assert "--task next" in refusal("probe", copy, "--data", text_shards, "--task", "label")
@@ -146,6 +198,8 @@ def test_a_checkpoint_embeds_text_with_its_own_tokeniser(text_run, text_shards, 
         np.testing.assert_allclose(
             np.load(tmp_path / features / f"{source.stem}.npy"), want, atol=1e-5
         )
+        lines = json.loads((tmp_path / features / f"{source.stem}.lines.json").read_text())
+        assert len(lines) == len(sentences) and lines == sorted(lines) and lines[0] == 1
 
 
 @pytest.mark.parametrize("loss", ["nwj", "i_alpha"])

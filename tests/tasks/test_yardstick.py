@@ -1,4 +1,5 @@
 from itertools import islice
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
@@ -16,6 +17,7 @@ from cpc.tasks.step import TrainingStep
 from cpc.tasks.yardstick import discriminate, mean_and_error, rankme
 from tests.cli.outputs import metrics, weights
 from tests.data.elsewhere import flac, write_tar
+from tests.data.recordings import prepare, tone, write
 
 
 def test_one_seed_pairs_the_losses_and_all_log_the_same_names(fit_arguments, tmp_path, monkeypatch):
@@ -66,7 +68,19 @@ def test_held_out_files_are_fixed_train_files_that_training_never_draws(shards):
 
 @pytest.mark.parametrize(("files", "held"), [(9, 0), (10, 2), (100, 16), (1000, 50), (10**5, 128)])
 def test_little_is_held_out(files, held):
-    assert len(choose_files(np.arange(files), None)) == held
+    shards = SimpleNamespace(
+        pretraining_items=lambda: np.arange(files), manifest=SimpleNamespace(version=2)
+    )
+    assert len(choose_files(shards, None)) == held
+
+
+def test_the_online_probe_names_speakers_that_are_held_out_whole(fit_arguments, tmp_path):
+    rng = np.random.default_rng(0)
+    for speaker, number in np.ndindex(40, 8):
+        voice = tone(5000, rate=40000 / (1 + speaker / 3)) + rng.normal(0, 0.01, 5000)
+        write(tmp_path / f"audio/{speaker}/{number}.wav", voice)
+    assert main(fit_arguments(tmp_path / "run", "--data.path", prepare(tmp_path).folder)) == 0
+    assert metrics(tmp_path / "run")[-1]["online_probe/speaker"] > 0.9
 
 
 def test_a_stream_withholds_its_held_out_files(fit_arguments, tmp_path):

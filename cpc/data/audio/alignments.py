@@ -11,9 +11,10 @@ import numpy as np
 
 from cpc.data.audio.intervals import BLANK, Interval, read_ctm, read_label_track, read_textgrid
 from cpc.data.audio.phones import Framed, Timed
+from cpc.data.files.catalogue import advice_on_names
 from cpc.data.files.folders import find_files
 from cpc.data.files.names import Names
-from cpc.data.files.tables import read_rows
+from cpc.data.files.tables import Table
 from cpc.data.files.text import SEPARATORS, read_lines
 from cpc.data.shards.manifest import MAX_CLASSES
 from cpc.errors import InputError
@@ -44,7 +45,7 @@ def read_alignments(
     else:
         written, found = _read_framed(path, names)
     if not written:
-        raise InputError(f"{path} labels none of the audio files; use the recordings' own names.")
+        raise InputError(f"{path} labels none of the audio files; {advice_on_names(path)}.")
     if phone_names:
         known = _read_phone_names(phone_names)
         if nameless := set(written.values()) - known.keys():
@@ -164,10 +165,12 @@ def _nearly(entry: str, names: Names) -> str | None:
 def _read_phone_names(path: Path) -> dict[str, str]:
     """Lines of a name and its number, as in Kaldi's phones.txt."""
     known = {BLANK: BLANK}
-    for where, cells in read_rows(path):
+    table = Table(path, {})
+    for row in table.rows:
+        where, cells = table.where(row), [row.cells[column] for column in table.columns]
         numbers = [cell for cell in cells if cell.isdecimal()]
         if len(cells) == 2 and numbers:
-            name = cells[cells[0] == numbers[-1]]
+            name = cells[1] if cells[0] == numbers[-1] else cells[0]
             if known.setdefault(numbers[-1], name) != name:
                 raise InputError(f"{where}: {numbers[-1]} has another name above; keep one line.")
     return known

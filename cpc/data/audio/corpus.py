@@ -1,191 +1,106 @@
 """A folder of audio to shards: what the speech scripts in data_prep have in common."""
 
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from functools import partial
-from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
+from pathlib import Path
 
-from cpc.data import audio_splits
-from cpc.data.audio import decoding, phones, waveforms
+from cpc.data.audio import decoding, kaldi, waveforms
 from cpc.data.audio.alignments import Alignments, read_alignments
-from cpc.data.audio.options import require_consistent
-from cpc.data.file_labels import read_file_labels
-from cpc.data.files.folders import describe_strays, find_files, print_left_out, some_of, work_ahead
-from cpc.data.files.names import Names
-from cpc.data.files.tables import class_names
-from cpc.data.shards import Shards
-from cpc.data.shards.manifest import NO_LABEL, SPLITS
-from cpc.data.shards.writer import Member, Sample, ShardWriter, fingerprint
+from cpc.data.audio.encoding import Encoder
+from cpc.data.audio.transcripts import read_transcripts
+from cpc.data.files.catalogue import Catalogue
+from cpc.data.files.folders import describe_strays, find_files
+from cpc.data.files.items import FACTS, Item
+from cpc.data.files.options import add_catalogue_options
+from cpc.data.files.plan import plan_splits
+from cpc.data.preparing import print_summary, write_shards
+from cpc.data.shards import Integers, Shards
+from cpc.data.shards.manifest import PHONES, TRANSCRIPT
+from cpc.data.shards.writer import ShardWriter
 from cpc.errors import InputError, writing_to
 
-MEMORY_BYTES = 2**22  # A longer recording waits its turn on disk.
+KNOWN_LAYOUTS = [
+    re.compile(r"(?P<label>[^/]+)/(?P<speaker>[0-9a-f]{8})_nohash_\d+$"),  # Speech Commands
+    re.compile(r"(?i)(?:^|/)DR\d/(?P<speaker>[^/]+)/S[AIX]\d+[^/]*$"),  # TIMIT
+]
 
 
-class Recording(NamedTuple):
-    name: str  # Its path within the source folder.
-    split: str
-    speaker: int
-    label: int
-    alignment: phones.Framed | phones.Timed | None
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="the folder of audio, or of Kaldi's wav.scp; it is only read")
+    add("out", type=Path, help="a new folder for the shards")
+    add("--skip_bad", action="store_true", help="leave out unreadable or mislabelled files")
+    add("--class_folders", action="store_true", help="take folders for classes, not for speakers")
+
+    add = parser.add_argument_group("phones").add_argument
+    add("--alignments", type=Path, help="a folder of labels, a .ctm, or the paper's file")
+    add("--tier", action="append", help="a TextGrid tier, or a pattern (default: that of phones)")
+    add("--phone_names", type=Path, help="for numbered phones, lines of a name and its number")
+    add("--plain_phones", action="store_true", help="take AH0, AH1 and AH1_B all for AH")
+    add_catalogue_options(parser, [*FACTS, "start", "end"])
 
 
-def prepare(options: Namespace, speaker_of: Callable[[str], str]) -> None:
+def prepare(options: Namespace, speaker_of: Callable[[str], str] | None = None) -> None:
     """Write the shards and print a summary. `speaker_of` maps a relative path to a speaker."""
-    require_consistent(options)
-    writer = ShardWriter(options.out, [waveforms.AUDIO, phones.PHONES])
-    found, strays = _find_audio(options)
-    recordings, classes = _describe(options, {name: speaker_of(name) for name in found})
-    left_out = dict.fromkeys(sorted({*found} - {e.name for e in recordings}), "is in no list")
+    for name in "tier", "phone_names", "plain_phones":
+        if getattr(options, name) and not options.alignments:
+            raise InputError(f"--{name} does nothing alone; add --alignments.")
+    writer = ShardWriter(options.out, [waveforms.AUDIO, PHONES, TRANSCRIPT])
+    catalogue, other_files = _find_audio(options)
+    if speaker_of:
+        catalogue.in_paths["speaker"] = [speaker_of(item.name) for item in catalogue.items]
+    catalogue.read_tables(options.labels, other_files)
+    read_transcripts(catalogue, other_files)
+    alignments = _read_alignments(catalogue)
+    catalogue.finish()
+    if alignments.of and not any(item.name in alignments.of for item in catalogue.items):
+        raise InputError("--alignments label whole files, not segments; pass --start_column none.")
+    plan = plan_splits(catalogue, alignments.of)
+    encoder = Encoder(options.source, options.out, alignments.of, skip_bad=options.skip_bad)
     with writer, writing_to(options.out):
-        writer.write(_without_leaks(options, recordings, left_out))
-        if all(each.name in left_out for each in recordings if each.split == "train"):
-            name = recordings[0].name
-            raise InputError(
-                f"no file is left to train on: {options.source / name} {left_out[name]}."
-            )
-        writer.finish("audio", classes, left_out)
-    _print_summary(Shards(options.out), strays)
+        encoder.decode_segmented(plan.items)
+        write_shards(writer, "audio", catalogue, plan, encoder, {"phone": alignments.classes})
+    shards = Shards(options.out)
+    print_summary(shards, catalogue, plan, partial(_amount, shards), other_files)
 
 
-def _find_audio(options: Namespace) -> tuple[list[str], list[str]]:
-    """The audio files, and all the others."""
+def _find_audio(options: Namespace) -> tuple[Catalogue, list[str]]:
+    """The recordings, with what their paths say, and all the other files."""
     if not (source := options.source).is_dir():
         raise InputError(f"{source} is not a folder; give the folder that holds the audio.")
     names = find_files(source, ("",))
-    strays = [name for name in names if not name.lower().endswith(decoding.SUFFIXES)]
-    if len(strays) == len(names):
-        only = f", only {describe_strays(strays)}" if strays else ""
+    others = [name for name in names if not name.lower().endswith(decoding.SUFFIXES)]
+    scripts = [name for name in others if re.fullmatch(r"([^/]*/)?wav\.scp", name)]
+    if "wav.scp" in scripts or (scripts and others == names):
+        items = kaldi.read_folders(source, ["wav.scp"] if "wav.scp" in scripts else scripts)
+        return Catalogue(items, options, decoding.SUFFIXES), []
+    if others == names:
+        only = f", only {describe_strays(others)}" if others else ""
         raise InputError(f"{source} holds no audio{only}; give a folder of FLAC or WAV files.")
-    return sorted({*names} - {*strays}), strays
+    items = [Item(name, name) for name in sorted({*names} - {*others})]
+    catalogue = Catalogue(items, options, decoding.SUFFIXES)
+    catalogue.read_paths("label" if options.class_folders else "speaker", KNOWN_LAYOUTS)
+    return catalogue, others
 
 
-def _describe(
-    options: Namespace, speakers: dict[str, str]
-) -> tuple[list[Recording], dict[str, list[str]]]:
-    """The recordings in the order in which they are written, and the classes of each task."""
-    names, alignments = Names(speakers), Alignments([], {})
-    if options.alignments:
-        alignments = read_alignments(
-            options.alignments,
-            names,
-            tiers=options.tier or (),
-            phone_names=options.phone_names,
-            plain=options.plain_phones,
-        )
-    labels = read_file_labels(options.labels, names, options.label_column) if options.labels else {}
-
-    if lists := {each: path for each in SPLITS if (path := getattr(options, f"{each}_list"))}:
-        splits = audio_splits.from_lists(lists, names)
-    elif options.by_speaker:
-        splits = audio_splits.by_speaker(speakers, seed=options.seed or 0)
-    else:
-        kinds = {  # Each gets its share of every split.
-            name: repr([name in alignments.of, labels.get(name), name in labels or speaker])
-            for name, speaker in speakers.items()
-        }
-        splits = audio_splits.by_file(options.source, kinds, seed=options.seed or 0)
-
-    classes = {
-        "speaker": sorted({speakers[name] for name in splits}),
-        "phone": alignments.classes,
-        "label": class_names(options.labels, (labels[name] for name in splits if name in labels)),
-    }
-    speaker, label = ({name: n for n, name in enumerate(classes[t])} for t in ("speaker", "label"))
-    recordings = [
-        Recording(
-            name,
-            splits[name],
-            speaker[speakers[name]],
-            label[labels[name]] if name in labels else NO_LABEL,
-            alignments.of.get(name),
-        )
-        for name in sorted(splits, key=lambda name: (SPLITS.index(splits[name]), name))
-    ]
-    return recordings, {task: each for task, each in classes.items() if each}
+def _read_alignments(catalogue: Catalogue) -> Alignments:
+    if not (options := catalogue.options).alignments:
+        return Alignments([], {})
+    return read_alignments(
+        options.alignments,
+        catalogue.names,
+        tiers=options.tier or (),
+        phone_names=options.phone_names,
+        plain=options.plain_phones,
+    )
 
 
-def _without_leaks(
-    options: Namespace, recordings: list[Recording], left_out: dict[str, str]
-) -> Iterator[Sample]:
-    """In a split of our own drawing, a recording that decodes as an earlier one joins its split."""
-    splits: dict[int, str] = {}
-    moves = {}
-    for sample in _samples(options, recordings, left_out):
-        split = splits.setdefault(sample.fingerprint, sample.split)
-        if split == sample.split or options.train_list:
-            yield sample
-        else:
-            moves[sample.name] = split
-    moved = [each._replace(split=moves[each.name]) for each in recordings if each.name in moves]
-    yield from _samples(options, sorted(moved, key=lambda each: each.split), left_out)
-
-
-def _samples(
-    options: Namespace, recordings: list[Recording], left_out: dict[str, str]
-) -> Iterator[Sample]:
-    """Decode on all cores, in order, and note in `left_out` what cannot be used."""
-    for recording, job in work_ahead(partial(_decode, options), recordings):
-        try:
-            sample = job.result()
-        except InputError as error:
-            if not options.skip_bad:
-                path = options.source / recording.name
-                raise InputError(f"{path} {error}, or pass --skip_bad.") from error
-            left_out[recording.name] = str(error)
-            continue
-        if sample.length < phones.LABEL_WINDOW:
-            left_out[recording.name] = f"has {sample.length} samples, under one 25 ms frame"
-        else:
-            yield sample
-
-
-class _Decoded(SpooledTemporaryFile[bytes]):
-    """A decoded recording. It closes itself, since some are decoded ahead and never written."""
-
-    def __del__(self) -> None:
-        self.close()
-
-
-def _decode(options: Namespace, recording: Recording) -> Sample:
-    name, split, speaker, label, alignment = recording
-    if (path := options.source / name).is_file() and path.stat().st_size > MEMORY_BYTES:
-        waveforms.require_storable(decoding.declared_samples(path))
-    sound = _Decoded(MEMORY_BYTES, dir=options.out)
-    samples = waveforms.write(decoding.read_file(path), sound)
-    members: dict[str, Member] = {waveforms.AUDIO: sound}
-    if alignment is not None and samples >= phones.LABEL_WINDOW:
-        frames = alignment.per_frame(samples)
-        members |= {phones.PHONES: phones.encode(frames)} if (frames != NO_LABEL).any() else {}
-    return Sample(name, split, samples, members, fingerprint(sound), speaker, label)
-
-
-def _print_summary(shards: Shards, strays: list[str]) -> None:
-    print(f"Wrote {shards.folder}")
-    classes, rows = shards.manifest.classes, {s: shards.index[shards.items(s)] for s in SPLITS}
-    for split, own in ((split, own) for split, own in rows.items() if len(own) or split != "dev"):
-        hours = own["length"].sum() / waveforms.SAMPLE_RATE / 3600
-        figures = [
-            f"{len(own):,} files",
-            f"{hours:.2f} hours" if hours > 0.1 else f"{3600 * hours:.0f} s",
-            f"{len({*own['group']})} speakers",
-        ]
-        aligned, labelled = own[f"{phones.PHONES}_size"] > 0, own["label"] != NO_LABEL
-        figures += [f"{aligned.sum():,} files with phone labels"] * ("phone" in classes)
-        figures += [f"{labelled.sum():,} files with a class"] * ("label" in classes)
-        print(f"  {split}: {', '.join(figures)}")
-    for task, names in classes.items():
-        print(f"  {task}s ({len(names):,}): {some_of(names)}")
-    test = rows["test"]
-    tested = {"speaker": len(test), "label": (test["label"] != NO_LABEL).any()}
-    tested["phone"] = test[f"{phones.PHONES}_size"].any()
-    if untested := [task for task in classes if not tested[task]]:
-        print(
-            f"  no {' or '.join(untested)} probe is possible, as the test split has no such files"
-        )
-    if copies := len(shards.copies_in_test()):
-        print(f"  {copies:,} test files are copies of training files")
-    print(f"  left out: {len(shards.manifest.left_out):,} files")
-    print_left_out(shards.manifest.left_out)
-    if strays:
-        print(f"  passed over: {describe_strays(strays)}")
+def _amount(shards: Shards, items: Integers) -> str:
+    seconds = shards.index["length"][items].sum() / waveforms.SAMPLE_RATE
+    duration = f"{seconds / 3600:.2f} hours" if seconds > 360 else f"{seconds:.0f} s"
+    transcribed = (shards.index[f"{TRANSCRIPT}_size"][items] > 0).sum()
+    return f"{len(items):,} files, {duration}" + (
+        f", {transcribed:,} transcribed" if transcribed else ""
+    )

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from cpc.data.audio.waveforms import SAMPLE_RATE
 from cpc.data.shards import Integers, Shards
-from cpc.data.shards.manifest import NO_LABEL
+from cpc.data.shards.manifest import NO_LABEL, PHONES
 from cpc.errors import InputError
 
-PHONES = "phones.npy"
 LABEL_WINDOW, LABEL_HOP = 400, 160
 OVERHANG_SECONDS = 0.1  # Aligners round a recording's end up.
 Labels = NDArray[np.int16]

@@ -8,9 +8,15 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
+from cpc.data.files.titles import split_named_in
 from cpc.hardware import usable_cores
 
 HIDDEN = (".", "@eaDir", "$RECYCLE.BIN", "__MACOSX")  # Folders that a system makes for itself.
+OWN_OUTPUT = (  # The files that mark shards, a run and a report.
+    {"manifest.json", "index.npy"},
+    {"run.json", "config.yaml"},
+    {"index.html", "table.csv"},
+)
 MOST_NAMED = 20  # In a summary. The manifest names all.
 
 
@@ -20,14 +26,18 @@ def find_files(source: Path, suffixes: tuple[str, ...]) -> list[str]:
     def refuse(error: OSError) -> None:
         raise error
 
-    names, visited = [], set()
+    names, visited, root = [], set(), source.resolve()
     for folder, subfolders, files in os.walk(source, onerror=refuse, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:
-            subfolders.clear()  # A link back into the tree must not put a file in twice.
+        real, parts = Path(folder).resolve(), Path(folder).relative_to(source).parts
+        # A link must not put a file in twice, though a split may be made of links to the rest.
+        splits = frozenset(filter(None, map(split_named_in, parts)))
+        is_ours = any(marks <= {*files} for marks in OWN_OUTPUT)
+        if (real, splits) in visited or (parts and (is_ours or root.is_relative_to(real))):
+            subfolders.clear()
             continue
-        visited.add(real)
+        visited.add((real, splits))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(HIDDEN))
-        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(source).parts)
+        prefix = "".join(f"{part}/" for part in parts)
         names += [
             prefix + name for name in files if name.lower().endswith(suffixes) and name[0] != "."
         ]
@@ -50,10 +60,16 @@ def work_ahead[File, Done](
 
 
 def print_left_out(left_out: dict[str, str]) -> None:
-    for name, reason in list(left_out.items())[:MOST_NAMED]:
-        print(f"    {name} {reason}")
-    if len(left_out) > MOST_NAMED:
-        print(f"    and {len(left_out) - MOST_NAMED:,} more, which manifest.json names")
+    """Name the files, or where many share a reason, the first of them."""
+    print(f"  left out: {len(left_out):,} files")
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in list(by_reason.items())[:MOST_NAMED]:
+        for name in names if len(names) <= 3 else [f"{names[0]}, like {len(names) - 1:,} more,"]:
+            print(f"    {name} {reason}")
+    if len(by_reason) > MOST_NAMED:
+        print("    and more, which manifest.json names")
 
 
 def describe_strays(names: Sequence[str]) -> str:

@@ -1,68 +1,84 @@
-"""Finds recordings by the names that lists and label files give them."""
+"""Finds files by the names that lists and tables give them."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 
-from cpc.data.audio.decoding import SUFFIXES
-from cpc.data.files.text import read_lines
+from cpc.data.files.tables import Table
 from cpc.errors import InputError
 
 
 class Names:
-    """An entry is a file's name or path, with or without the audio suffix."""
+    """An entry is a file's name or path, with or without one of the `suffixes`."""
 
-    def __init__(self, relative_paths: Iterable[str]) -> None:
+    def __init__(self, relative_paths: Iterable[str], suffixes: tuple[str, ...]) -> None:
+        self._suffixes = suffixes
         self._whole: dict[str, list[str]] = defaultdict(list)
         self._by_ending: dict[str, list[str]] = defaultdict(list)
         for path in relative_paths:
-            endings = _endings(path)
+            endings = self._endings(path)
             self._whole[endings[0]].append(path)
             for ending in endings:
                 self._by_ending[ending].append(path)
 
     def candidates(self, entry: str) -> list[str]:
         """The files that `entry` fits best."""
-        wanted, *shorter = _endings(entry)
+        wanted, *shorter = self._endings(entry)
         found = self._whole.get(wanted) or self._by_ending.get(wanted)
         found = found or next((self._whole[each] for each in shorter if each in self._whole), [])
-        for spelling in (_plain, without_suffix) if 1 < len(found) < 100 else ():
+        for spelling in (_plain, self._stem) if 1 < len(found) < 100 else ():
             own = f"/{spelling(entry)}"
             pairs = ((path, f"/{spelling(path)}") for path in found)
             found = [p for p, other in pairs if own.endswith(other) or other.endswith(own)] or found
         return found
 
-    def find(self, entry: str, where: str) -> str | None:
-        if len(found := self.candidates(entry)) > 1:
+    def find(self, entry: str, where: str, folders: Iterable[str] = ()) -> str | None:
+        """The one file that `entry` names. Of several, it is the one in one of `folders`."""
+        found = self.candidates(entry)
+        for folder in folders if len(found) > 1 else ():
+            found = self.candidates(f"{folder}/{_plain(entry)}") or found
+        if len(found) > 1:
             raise InputError(
                 f"{where}: {entry} could be {found[0]} or {found[1]}; give its folder and suffix."
             )
         return found[0] if found else None
 
+    def _stem(self, path: str) -> str:
+        stem, dot, suffix = (path := _plain(path)).rpartition(".")
+        return stem if dot + suffix.lower() in self._suffixes else path
 
-def without_suffix(path: str) -> str:
-    stem, dot, suffix = (path := _plain(path)).rpartition(".")
-    return stem if dot + suffix.lower() in SUFFIXES else path
+    def _endings(self, path: str) -> list[str]:
+        """Longest first. Windows ignores case, and a spreadsheet drops leading zeros."""
+        parts = self._stem(path).casefold().split("/")
+        parts[-1] = re.sub(r"^0+(?=\d+$)", "", parts[-1])
+        return ["/".join(parts[first:]) for first in range(len(parts))]
+
+
+def file_column(table: Table, names: Names, *, is_list: bool = False) -> int | None:
+    """The column that names the files: by its title, or else the only one that names any.
+
+    A list with no header may have a whole name on each line, and is then left with that one column.
+    """
+    lines = table.lines if is_list and not table.has_header else []
+    if any(names.candidates(row.cells[0]) for row in lines):
+        table.rows, table.columns = lines, [0]
+    for columns in table.titled("file"), table.titled(None):
+        found = [column for column in columns if any(map(names.candidates, table.cells(column)))]
+        # Row numbers may also fit files called 1.wav and so on.
+        found = [column for column in found if not table.is_numeric(column)] or found
+        if len(found) > 1:
+            files = [[names.candidates(cell)[:1] for cell in table.cells(n)] for n in found]
+            counts = [len({match[0] for match in own if match}) for own in files]
+            rivals = [n for n, count in enumerate(counts) if 2 * count > max(counts)]
+            if any(files[n] != files[rivals[0]] for n in rivals):
+                raise table.ambiguous("file", is_optional=False)
+            return found[rivals[0]]
+        if found:
+            return found[0]
+    return None
 
 
 def _plain(path: str) -> str:
     path = unicodedata.normalize("NFC", path).replace("\xa0", " ")
     return path.replace("\\", "/").removeprefix("./")
-
-
-def _endings(path: str) -> list[str]:
-    """Longest first. Windows ignores case, and a spreadsheet drops a number's leading zeros."""
-    parts = without_suffix(path).casefold().split("/")
-    parts[-1] = re.sub(r"^0+(?=\d+$)", "", parts[-1])
-    return ["/".join(parts[first:]) for first in range(len(parts))]
-
-
-def read_list(path: Path, names: Names) -> tuple[set[str], list[str]]:
-    """The recordings that a file names, one a line, and its entries that name none."""
-    found = {entry: names.find(entry, where) for where, entry in read_lines(path)}
-    recordings = {recording for recording in found.values() if recording is not None}
-    if not recordings:
-        raise InputError(f"{path} names none of the audio files; give their list, a name a line.")
-    return recordings, [entry for entry, recording in found.items() if recording is None]

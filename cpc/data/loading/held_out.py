@@ -13,10 +13,12 @@ from cpc.data.decoders import Crops, Decoder, Example
 from cpc.data.loading.streaming.sources import Source
 from cpc.data.loading.streaming.tars import read_samples
 from cpc.data.shards import Integers, Shards
+from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
 
 EXAMPLES = 128  # About this many are held out, and as many are taken from the training data.
 BATCH_FILES = 32
+ENOUGH_SPEAKERS = 40  # Four of them are then at most a tenth.
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,32 @@ class HeldOut:
     batch_size: int
 
 
-def choose_files(train: Integers, wanted: int | None) -> Integers:
-    """A twentieth of `train`: up to a fifth to have 16 files, and no more than EXAMPLES."""
+def choose_files(shards: Shards, wanted: int | None) -> Integers:
+    """The validation files, in a random order. `wanted` asks for that many single files.
+
+    By default they are a twentieth of the files: up to a fifth to have 16, and at most EXAMPLES.
+    Where there are enough speakers, they are all the files of a few.
+    """
+    train, rng = shards.pretraining_items(), np.random.default_rng(0)
     if wanted is None:
         wanted = min(EXAMPLES, max(len(train) // 20, min(16, len(train) // 5)))
+        # Runs on older shards resume with the files that they began with.
+        if shards.manifest.version > 2 and len(whole := _whole_speakers(shards, train, wanted)):
+            return rng.permutation(whole)
     elif wanted == 1 or not 0 <= wanted < len(train):
         raise InputError(f"held_out={wanted} must be 0, or from 2 to {len(train) - 1}; change it.")
-    # Not by speaker: the bounds need files drawn independently.
-    return np.random.default_rng(0).permutation(train)[: wanted if wanted > 1 else 0]
+    return rng.permutation(train)[: wanted if wanted > 1 else 0]
+
+
+def _whole_speakers(shards: Shards, train: Integers, wanted: int) -> Integers:
+    """The files of a twentieth of the speakers, from 4 to 8, and of more to reach `wanted`."""
+    speakers = shards.classes_of("speaker")[train]
+    known, sizes = np.unique(speakers[speakers != NO_LABEL], return_counts=True)
+    if "speaker" not in shards.manifest.classes or len(known) < ENOUGH_SPEAKERS:
+        return train[:0]
+    order = np.random.default_rng(0).permutation(np.flatnonzero(sizes <= len(train) / 20))
+    count = max(np.clip(len(known) // 20, 4, 8), np.searchsorted(sizes[order].cumsum(), wanted) + 1)
+    return train[np.isin(speakers, known[order[:count]])]
 
 
 def from_folder(shards: Shards, held: Integers, rest: Integers, decoder: Decoder) -> HeldOut:

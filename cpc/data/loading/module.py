@@ -74,8 +74,8 @@ class ShardDataModule(pl.LightningDataModule):
         if self._is_set_up:
             return
         if self.shards:
-            held = yardstick_data.choose_files(self.shards.items("train"), self._wanted)
-            self._items = np.setdiff1d(self.shards.items("train"), held)
+            held = yardstick_data.choose_files(self.shards, self._wanted)
+            self._items = np.setdiff1d(self.shards.pretraining_items(), held)
             if len(held) and ranks.rank() == 0:
                 data = self.shards, held, self._items, self.decoder
                 self.held_out = yardstick_data.from_folder(*data)

@@ -1,15 +1,19 @@
 """The shard format's description of itself. docs/data.md specifies the format."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from cpc.errors import InputError
 
-VERSION = 2
+VERSION = 3
+READABLE_VERSIONS = (2, 3)
 MANIFEST, INDEX, TOKENISER = "manifest.json", "index.npy", "tokeniser.model"
+PHONES, TRANSCRIPT = "phones.npy", "txt"  # The members that label a recording.
 SPLITS = ("train", "dev", "test")
-NO_LABEL, MAX_CLASSES = -1, 10_000
+TRAIN, DEV, TEST = range(len(SPLITS))
+NO_LABEL, NO_FOLD, MAX_CLASSES = -1, -1, 10_000
+UNKNOWN_SPEAKER = "(unknown)"
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,12 @@ class Manifest:
     index_crc32: int
     content_crc32: int  # Of every sample, so that a resumed run can tell that its data changed.
     tokeniser_crc32: int | None = None
+    folds: list[str] = field(default_factory=list)  # Their names, if probes cross-validate.
+    label_sets: list[list[int]] = field(default_factory=list)  # If an item has several classes.
+    version: int = VERSION
 
     def dumps(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=1)
+        return json.dumps({"version": self.version} | asdict(self), indent=1)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -33,8 +40,8 @@ class Manifest:
             raise InputError(f"{folder} {problem}; give a folder that `cpc prepare` finished.")
         try:
             fields = json.loads(path.read_bytes())
-            version = fields.pop("version")
-            if version == VERSION:
+            version = fields["version"]
+            if version in READABLE_VERSIONS:
                 return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({error}); run `cpc prepare` again.") from error

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.shards.manifest import INDEX, NO_LABEL, SPLITS, TOKENISER, Manifest
+from cpc.data.shards.manifest import (
+    INDEX,
+    NO_FOLD,
+    NO_LABEL,
+    PHONES,
+    SPLITS,
+    TOKENISER,
+    UNKNOWN_SPEAKER,
+    Manifest,
+)
 from cpc.errors import InputError
 
 Integers = NDArray[np.int64]
@@ -38,24 +47,52 @@ class Shards:
             if count != shard["samples"]:
                 raise self._damaged(path, f"has {count} samples, not {shard['samples']}")
 
-    def items(self, split: str) -> Integers:
-        return np.flatnonzero(self.index["split"] == SPLITS.index(split))
+    def items(self, split: str, task: str | None = None) -> Integers:
+        """The items of `split`. The speaker task may have a split of its own."""
+        column = "speaker_split" if task == "speaker" and self.manifest.version > 2 else "split"
+        return np.flatnonzero(self.index[column] == SPLITS.index(split))
+
+    def pretraining_items(self) -> Integers:
+        """The train split, less the test files of the speaker probe."""
+        return np.setdiff1d(self.items("train"), self.items("test", "speaker"))
 
     def classes_of(self, task: str) -> Integers:
-        """Each item's speaker, or for `label` its class or NO_LABEL."""
-        classes: Integers = self.index["label" if task == "label" else "group"]
-        return classes
+        """Each item's speaker, or for `label` its class. It is NO_LABEL where that is unknown."""
+        if task == "label":
+            labels: Integers = self.index["label"]
+            return labels
+        unknown = self.groups.index(UNKNOWN_SPEAKER) if UNKNOWN_SPEAKER in self.groups else NO_LABEL
+        return np.where(self.index["group"] == unknown, NO_LABEL, self.index["group"])
 
-    def strangers(self, task: str) -> list[str]:
-        """The classes that whole test items have and no training item has."""
-        test, train = (self.classes_of(task)[self.items(split)] for split in ("test", "train"))
-        unseen = np.setdiff1d(test[test != NO_LABEL], train)
-        return [] if task == "phone" else [self.manifest.classes[task][each] for each in unseen]
+    def has_labels(self, task: str) -> NDArray[np.bool_]:
+        """Whether each item can be scored in `task`."""
+        if task == "phone":
+            return np.asarray(self.index[f"{PHONES}_size"] > 0)
+        return np.asarray(self.classes_of(task) != NO_LABEL)
 
-    def copies_in_test(self) -> Integers:
-        """The test items that have the very content of a training item."""
-        test, fingerprints = self.items("test"), self.index["fingerprint"]
-        return test[np.isin(fingerprints[test], fingerprints[self.items("train")])]
+    def trials(self, task: str) -> list[tuple[Integers, Integers]]:
+        """The labelled training and test items: one pair, or a pair for each fold."""
+        labelled = np.flatnonzero(self.has_labels(task))
+        if task != "speaker" and self.manifest.folds:
+            folds = self.index["fold"][labelled]
+            tested = np.unique(folds[folds != NO_FOLD])
+            return [(labelled[folds != fold], labelled[folds == fold]) for fold in tested]
+        train, test = (np.intersect1d(self.items(s, task), labelled) for s in ("train", "test"))
+        return [(train, test)] if len(test) else []
+
+    def unseen_classes(self, task: str) -> list[str]:
+        """The classes that a single test split has and no training item has."""
+        trials, classes = self.trials(task), self.classes_of(task)
+        if task == "phone" or len(trials) != 1 or (task == "label" and self.manifest.label_sets):
+            return []
+        ((train, test),) = trials
+        return [self.manifest.classes[task][n] for n in np.setdiff1d(classes[test], classes[train])]
+
+    def shared_in_test(self, task: str, values: Integers) -> Integers:
+        """The test items whose entry in `values`, such as its fingerprint, a training item has."""
+        found = [test[np.isin(values[test], values[train])] for train, test in self.trials(task)]
+        shared: Integers = np.concatenate([np.empty(0, np.int64), *found])
+        return shared[values[shared] != NO_LABEL]
 
     @property
     def groups(self) -> list[str]:

@@ -15,7 +15,7 @@ from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
 
-from cpc.data.shards.manifest import INDEX, MANIFEST, NO_LABEL, SPLITS, TOKENISER, Manifest
+from cpc.data.shards.manifest import INDEX, MANIFEST, NO_FOLD, NO_LABEL, SPLITS, TOKENISER, Manifest
 from cpc.errors import InputError, writing_to
 from cpc.files import LOCK, exists, locked
 
@@ -34,6 +34,8 @@ class Sample(NamedTuple):
     fingerprint: int
     group: int = NO_LABEL  # Its speaker, or its book.
     label: int = NO_LABEL
+    fold: int = NO_FOLD
+    speaker_split: str | None = None  # Its split in the speaker probe, if that differs.
 
 
 def fingerprint(content: Member) -> int:
@@ -89,20 +91,24 @@ class ShardWriter:
         left_out: dict[str, str],
         *,
         tokeniser: bytes | None = None,
+        folds: Sequence[str] = (),
+        label_sets: Sequence[list[int]] = (),
     ) -> None:
         columns = ["shard", "split", "group", "label", "length", "fingerprint"]
+        columns += ["fold", "speaker_split"]
         columns += [f"{each}_{part}" for each in self._extensions for part in ("offset", "size")]
         index = io.BytesIO()
         np.save(index, np.array(self._rows, "<i8").view([(column, "<i8") for column in columns]))
         files = {INDEX: index.getvalue()} | ({TOKENISER: tokeniser} if tokeniser else {})
         checksums = (
             zlib.crc32(files[INDEX]),
-            self._checksum,
+            zlib.crc32(json.dumps(label_sets).encode() if label_sets else b"", self._checksum),
             zlib.crc32(tokeniser) if tokeniser else None,
         )
-        files[MANIFEST] = (
-            Manifest(modality, self._shards, classes, left_out, *checksums).dumps().encode()
+        manifest = Manifest(
+            modality, self._shards, classes, left_out, *checksums, list(folds), list(label_sets)
         )
+        files[MANIFEST] = manifest.dumps().encode()
         for name, content in files.items():
             with self._create(name) as file:
                 file.write(content)
@@ -124,6 +130,9 @@ class ShardWriter:
 
     def _write_sample(self, tar: tarfile.TarFile, sample: Sample) -> None:
         about = {"name": sample.name, "group": sample.group, "label": sample.label}
+        speaker_split = sample.speaker_split or sample.split
+        about |= {"fold": sample.fold} if sample.fold != NO_FOLD else {}
+        about |= {"speaker_split": speaker_split} if speaker_split != sample.split else {}
         members, spans = {"json": json.dumps(about).encode(), **sample.members}, {}
         self._checksum = zlib.crc32(sample.split.encode(), self._checksum)
         for extension, content in members.items():
@@ -138,6 +147,7 @@ class ShardWriter:
                 tar.addfile(member, file)
         self._rows.extend([len(self._shards), SPLITS.index(sample.split)])
         self._rows.extend([sample.group, sample.label, sample.length, sample.fingerprint])
+        self._rows.extend([sample.fold, SPLITS.index(speaker_split)])
         self._rows.extend(chain(*(spans.get(each, (0, 0)) for each in self._extensions)))
         self._samples += 1
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from cpc.files import exists, replacing
 from cpc.tasks.embed.arrays import ArrayWriter
 
 VERSION = 1
-ABOUT, LEDGER = "features.json", ".sources"
+ABOUT, LEDGER, LINES = "features.json", ".sources", ".lines.json"
 
 
 class Entry(NamedTuple):
@@ -43,6 +43,7 @@ class FeatureFolder:
             with replacing(self.path / ABOUT) as file:
                 file.write(json.dumps(self._about, indent=1).encode() + b"\n")
         for name in left:  # Features of what a source once held must not outlive a failure.
+            (self.path / name).with_suffix(LINES).unlink(missing_ok=True)
             (self.path / name).unlink(missing_ok=True)
         return left
 
@@ -56,6 +57,13 @@ class FeatureFolder:
         with (self.path / LEDGER).open("a") as ledger:
             ledger.write(f"\n{json.dumps(entry)}")  # The break first, as a kill may cut a line.
         array.keep()
+
+    def add_line_numbers(self, name: str, read: Callable[[], list[int] | None]) -> None:
+        """Say beside an array which line each row is from, if that is not there yet."""
+        path = (self.path / name).with_suffix(LINES)
+        if not exists(path) and (numbers := read()) is not None:
+            with replacing(path) as file:
+                file.write(json.dumps(numbers).encode() + b"\n")
 
     def _require_same_model(self) -> None:
         try:

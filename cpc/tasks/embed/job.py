@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import torch
@@ -48,6 +49,8 @@ def embed(
     with locked(out), writing_to(out):
         left = folder.claim(sources)
         failed = _write(reader, folder, left, features)
+        for name in [] if mean else sources.keys() - failed:
+            folder.add_line_numbers(name, partial(reader.line_numbers, sources[name]))
     done = f", and {len(sources) - len(left):,} were done already" * (len(left) < len(sources))
     print(f"Wrote {len(left) - len(failed):,} files of {features} to {out}{done}")
     if failed:

@@ -14,6 +14,7 @@ from cpc.data import books, passages
 from cpc.data.audio import decoding
 from cpc.data.audio.waveforms import SAMPLE_RATE, Waveform
 from cpc.data.files.folders import work_ahead
+from cpc.data.files.items import Item
 from cpc.data.images import finding, pixels
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, SentenceEncoder
@@ -47,6 +48,10 @@ class Reader(ABC):
         self, sources: Mapping[str, Path], features: str, fail: Fail
     ) -> Iterator[Piece[str]]:
         """Each source's pieces in order. One that has failed needs no more."""
+
+    def line_numbers(self, source: Path) -> list[int] | None:
+        """The line of `source` that each row belongs to, if it has lines."""
+        return None
 
 
 class AudioReader(Reader):
@@ -97,7 +102,7 @@ class ImageReader(Reader):
         self, sources: Mapping[str, Path], fail: Fail
     ) -> Iterator[tuple[str, pixels.Pixels]]:
         def centre(name: str) -> pixels.Pixels:
-            content = finding.ImageFile(name, sources[name].name).read(sources[name].parent)
+            content = finding.read_image(sources[name].parent, Item(name, sources[name].name))
             return pixels.crop(content, **self.view, place=(0.5, 0.5))
 
         for name, job in work_ahead(centre, list(sources), quiet=True):
@@ -117,6 +122,11 @@ class TextReader(Reader):
 
     def about(self) -> dict[str, Any]:
         return {"rows": "lines" if self.by_line else "sentences"}
+
+    def line_numbers(self, source: Path) -> list[int]:
+        if self.by_line:
+            return list(range(1, len(books.read_each_line(source)) + 1))
+        return books.first_lines(source)
 
     def pieces(
         self, sources: Mapping[str, Path], features: str, fail: Fail

@@ -2,13 +2,12 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from cpc.data.audio import phones, waveforms
@@ -33,19 +32,12 @@ class AudioLabelling(Labelling):
     unit, plain, passes, most_dev_files = "frame", "mfcc", 3, np.inf
     penalties: ClassVar[tuple[float, ...]] = 1e-3, 1e-4, 1e-5, 1e-7
 
+    @cached_property
+    def _class_of_items(self) -> Integers:
+        return self.shards.classes_of(self.task)
+
     def plain_network(self) -> Network:
         return Network(MFCCEncoder(), None, {})
-
-    def items(self, split: str) -> Integers:
-        items = self.shards.items(split)
-        return items[self._has_labels(items)]
-
-    def _has_labels(self, items: Integers) -> NDArray[np.bool_]:
-        sizes, classes = (
-            self.shards.index[f"{phones.PHONES}_size"],
-            self.shards.classes_of(self.task),
-        )
-        return np.asarray(sizes[items] > 0 if self.task == "phone" else classes[items] != NO_LABEL)
 
     def frames_and_labels(
         self, item: int, encoder: AudioEncoder, *, start: int = 0
@@ -53,7 +45,7 @@ class AudioLabelling(Labelling):
         """Each label of `item`, and its frame when the audio is encoded from sample `start`."""
         length = (self.shards.index["length"][item] - start) // encoder.hop
         if self.task != "phone":
-            return np.arange(length), np.full(length, self.shards.classes_of(self.task)[item])
+            return np.arange(length), np.full(length, self._class_of_items[item])
         labels = phones.read(self.shards, item)
         if self.alignment == "centre":
             times = phones.label_centres(len(labels)) - encoder.first_centre
@@ -67,7 +59,7 @@ class AudioLabelling(Labelling):
     ) -> Tensor:
         """The label, or NO_LABEL, of each frame [items, frames] of crops from `starts`."""
         targets = np.full((len(items), samples // encoder.hop), NO_LABEL)
-        for number in np.flatnonzero(self._has_labels(items)):
+        for number in np.flatnonzero(self.shards.has_labels(self.task)[items]):
             frames, labels = self.frames_and_labels(items[number], encoder, start=starts[number])
             inside = (frames >= 0) & (frames < targets.shape[1])
             targets[number, frames[inside]] = labels[inside]
@@ -82,7 +74,8 @@ class AudioLabelling(Labelling):
             begun |= {} if is_last else {item: (frames, labels)}
             within = slice(*frames.searchsorted([first, first + len(features)]))
             chosen = features[torch.from_numpy(frames[within] - first)]
-            yield is_last, Labelled(chosen, torch.from_numpy(labels[within]))
+            own = torch.from_numpy(labels[within])
+            yield is_last, Labelled(chosen, own, torch.full_like(own, item))
 
     def _pieces(
         self, network: Network, items: Integers, device: torch.device
@@ -119,7 +112,8 @@ class RecordingLabelling(AudioLabelling):
             sums[item] = sums.get(item, 0) + features.sum(dim=0, dtype=torch.float64)
             if is_last:
                 mean = (sums.pop(item) / max(1, first + len(features))).float()
-                yield 1, Labelled(mean[None], torch.tensor([self.shards.index["label"][item]]))
+                label = self.shards.index["label"][item]
+                yield 1, Labelled(mean[None], torch.tensor([label]), torch.tensor([item]))
 
 
 def _audio_encoder(network: Network) -> AudioEncoder:

@@ -1,8 +1,7 @@
 """Classifiers on standardised features: what they share, and the usual one."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
 
 import pytorch_lightning as pl
 import torch
@@ -10,18 +9,8 @@ import torch.nn.functional as F
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
-from cpc import ranks
 from cpc.tasks.probe.store import Labelled
 from cpc.tasks.schedule import scheduled
-
-
-class Accuracies(NamedTuple):
-    """For each head of a classifier."""
-
-    top1: list[float]
-    top5: list[float]
-    rows: int
-    pairs: Counter[tuple[int, int]]  # Rows by true and chosen class, for the head asked about.
 
 
 def mean_and_scale(sample: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,21 +40,9 @@ class Classifier(pl.LightningModule):
         raise NotImplementedError
 
     @torch.no_grad()
-    def accuracies(self, pieces: Iterable[Labelled], *, detail: int | None = None) -> Accuracies:
-        """Over the `pieces` of all ranks."""
-        hits, rows = torch.zeros(2, len(self.penalties), dtype=torch.int64), 0
-        pairs: Counter[tuple[int, int]] = Counter()
-        for features, labels in pieces:
-            logits = self.logits(features.to(self.device))
-            chosen = logits.topk(min(5, logits.shape[1]), dim=1).indices.cpu()
-            if detail is not None:
-                pairs.update(zip(labels.tolist(), chosen[detail, 0].tolist(), strict=True))
-            is_hit = chosen == labels
-            hits += torch.stack([is_hit[:, 0].sum(dim=1), is_hit.sum(dim=(1, 2))])
-            rows += len(labels)
-        hits, rows = torch.stack(ranks.from_all(hits)).sum(dim=0), sum(ranks.from_all(rows))
-        top1, top5 = (hits.double() / rows).tolist()
-        return Accuracies(top1, top5, rows, sum(ranks.from_all(pairs), Counter()))
+    def answer(self, features: Tensor) -> Tensor:
+        """The logits, from the CPU and back to it."""
+        return self.logits(features.to(self.device)).cpu()
 
 
 class Probe(Classifier):
@@ -74,10 +51,12 @@ class Probe(Classifier):
     The weights act on standardised features. They are learned in whitened coordinates, which
     changes no optimum, but lets Adam reach it in a few passes however the features correlate.
     `hidden` adds a layer of that many ReLU units. `emphasis` scales this rank's errors, so that
-    every row of every rank counts the same.
+    every row of every rank counts the same. With `tags` [combinations, classes], a label is a row
+    of those, and each class has a logistic regression of its own.
     """
 
     whitener: Tensor
+    tags: Tensor | None
 
     def __init__(
         self,
@@ -87,9 +66,11 @@ class Probe(Classifier):
         *,
         hidden: int | None = None,
         emphasis: float = 1.0,
+        tags: Tensor | None = None,
     ) -> None:
         super().__init__(sample, penalties)
         self._emphasis = emphasis
+        self.register_buffer("tags", None if tags is None else tags.float())
         standard = self.standardise(sample)
         variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(sample))
         self.register_buffer("whitener", (axes * (variances + 1e-3).rsqrt()).float())
@@ -100,6 +81,8 @@ class Probe(Classifier):
         self.output_bias = nn.Parameter(torch.zeros(heads, classes, 1), requires_grad=bool(hidden))
         if hidden:
             nn.init.normal_(self.weight, std=dim**-0.5)
+        if tags is not None:  # Most tags are rare, and Adam would spend its steps on learning that.
+            nn.init.constant_(self.output_bias if hidden else self.bias, -math.log(classes - 1))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [heads, classes, rows], and each head's sum of squared weights."""
@@ -116,7 +99,11 @@ class Probe(Classifier):
 
     def training_step(self, batch: Labelled) -> Tensor:
         logits, squares = self(batch.features)
-        errors = F.cross_entropy(logits, batch.labels.expand(len(logits), -1))
+        if self.tags is None:
+            errors = F.cross_entropy(logits, batch.labels.expand(len(logits), -1))
+        else:
+            truth = self.tags[batch.labels].T.expand_as(logits)
+            errors = F.binary_cross_entropy_with_logits(logits, truth) * logits.shape[1]
         pairs = zip(self.penalties, squares, strict=True)
         return sum((a / 2 * b for a, b in pairs), errors * len(logits) * self._emphasis)
 

@@ -1,12 +1,15 @@
 """The probe's procedure: fit on train, choose on dev, and only then read test."""
 
 import json
-from collections.abc import Generator, Iterator, Sequence
+import statistics
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytorch_lightning as pl
@@ -15,27 +18,38 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cpc import ranks
-from cpc.data.files.splitting import hold_out
 from cpc.data.shards import Integers, Shards
-from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError, require_positive, writing_to
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.results import Result, by_class
+from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
 from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
 from cpc.tasks.probe.classifier import Classifier, Probe
 from cpc.tasks.probe.images import ImageLabelling
 from cpc.tasks.probe.labelling import Labelling, Network
 from cpc.tasks.probe.machine import Machine
+from cpc.tasks.probe.metrics import Accuracy, MeanAveragePrecision
 from cpc.tasks.probe.neighbours import neighbour_accuracy
+from cpc.tasks.probe.partitions import Partition, clusters_of, partitions_of, shared_speakers
 from cpc.tasks.probe.protocol import Protocol
 from cpc.tasks.probe.result import network_of, result_of
+from cpc.tasks.probe.scores import tag_matrix
 from cpc.tasks.probe.sgd import BATCH_IMAGES, SGDProbe
 from cpc.tasks.probe.store import FeatureStore, Labelled
 from cpc.tasks.probe.supervised import Supervised
 
-DEV_SHARE = 0.1
 BATCH_ROWS, MIN_STEPS = 2048, 1500
+Features = Callable[[Integers, str], Iterable[Labelled]]  # Of some items, which the string names.
+
+
+class Trial(NamedTuple):
+    """What came of one partition. The answers are in the form of the metric."""
+
+    dev: Any
+    test: Any
+    penalty: float
+    commonest: int  # The label of the most training rows.
+    neighbour_accuracy: float | None
 
 
 class Bench:
@@ -57,21 +71,40 @@ class Bench:
         self.labelling = _labelling(shards, protocol)
         choices = protocol.settled(self.labelling.unit)
         self.device = self.machine.trainer().strategy.root_device
-        self.splits = _splits(self.labelling, protocol.seed)
+        self.partitions = partitions_of(self.labelling, protocol.seed)
+        self.tested = np.concatenate([partition.test for partition in self.partitions])
+        self._over, self._clusters = clusters_of(shards, protocol.task, self.tested)
+        self._tags: Tensor | None = None
+        self.metric: Any = Accuracy(self.labelling.names, self._clusters)
         self.description = choices | {
             "unit": self.labelling.unit,
             "classes": self.labelling.classes,
-            "files": {split: len(items) for split, items in self.splits.items()},
+            "files": {name: len(items) for name, items in self.partitions[0]._asdict().items()},
             "data_crc32": shards.manifest.content_crc32,
         }
+        if len(self.partitions) > 1:
+            self.description |= {"files": {"test": len(self.tested)}, "folds": len(self.partitions)}
+        if label_sets := self.labelling.label_sets:
+            if supervised_steps or protocol.sgd:
+                raise InputError("--supervised and --sgd take one label for each file; drop them.")
+            self._tags = torch.from_numpy(tag_matrix(label_sets, self.labelling.classes))
+            self.metric = MeanAveragePrecision(self.labelling.names, self._clusters, self._tags)
+            self.description["metric"] = MEAN_AVERAGE_PRECISION
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
-        own = self.probe("cpc", self.network(checkpoint, checkpoint.backbone(trust=self._trust)))
+        network = self.network(checkpoint, checkpoint.backbone(trust=self._trust))
+        trials = self._trials("cpc", network, self.partitions)
         if (key := json.dumps(network_of(checkpoint))) not in self._baselines:
             self._baselines[key] = self._probe_baselines(checkpoint)
-        tested = self.labelling.shards.index["fingerprint"][self.splits["test"]]
-        return result_of(checkpoint, self.description, {"cpc": own, **self._baselines[key]}, tested)
+        rows = {"cpc": self._row(trials), **self._baselines[key], MAJORITY: self._majority(trials)}
+        shards, task = self.labelling.shards, self.labelling.task
+        fingerprints = shards.index["fingerprint"]
+        return result_of(checkpoint, self.description, rows, fingerprints[self.tested]) | {
+            "interval_over": {self._over: len(np.unique(self._clusters[self.tested]))},
+            "test_speakers_in_train": shared_speakers(shards, task),
+            "test_files_copied_in_train": len(shards.shared_in_test(task, fingerprints)),
+        }
 
     def network(self, checkpoint: Checkpoint, backbone: Backbone) -> Network:
         context = backbone.context if self.description["features"] == "c" else None
@@ -84,42 +117,86 @@ class Bench:
         earlier = next(iter(self._baselines.values()), None)
         rows[plain] = earlier[plain] if earlier else self.probe(plain, labelling.plain_network())
         if steps := self.supervised_steps:
-            torch.manual_seed(seed)
-            batches = labelling.training_batches(network, self.splits["train"], seed=seed)
-            self._train(Supervised(network, labelling.classes), batches, steps)
-            rows["supervised"] = self.probe("supervised", network) | {"steps": steps}
+            trials = []
+            for partition in self.partitions:
+                network = self.network(
+                    checkpoint, checkpoint.untrained(trust=self._trust, seed=seed)
+                )
+                torch.manual_seed(seed)
+                batches = labelling.training_batches(
+                    network.to(self.device), partition.train, seed=seed
+                )
+                self._train(Supervised(network, labelling.classes), batches, steps)
+                trials += self._trials("supervised", network, [partition])
+            rows["supervised"] = self._row(trials) | {"steps": steps}
         return rows
 
     def probe(self, name: str, network: Network) -> dict[str, Any]:
-        network.eval().to(self.device)
-        with writing_to(Path(gettempdir())), ExitStack() as files:
+        """The figures of one network's features."""
+        return self._row(self._trials(name, network, self.partitions))
 
-            def stored(split: str) -> FeatureStore:
-                file = files.enter_context(TemporaryFile())
-                return FeatureStore(file, self.features(name, network, split))
+    def _trials(self, name: str, network: Network, partitions: list[Partition]) -> list[Trial]:
+        features: Features = partial(self.features, name, network.eval().to(self.device))
+        with writing_to(Path(gettempdir())), TemporaryFile() as file:
+            if len(partitions) == 1:
+                return [self._trial(partitions[0], features, network)]
+            # The folds share their features.
+            store = FeatureStore(file, features(np.sort(np.concatenate(partitions[0])), "all"))
+            return [
+                self._trial(own, lambda items, _: store.of_items(torch.from_numpy(items)), network)
+                for own in partitions
+            ]
 
-            train = stored("train")
-            probe = self._fit_by_sgd(train, network) if self.protocol.sgd else self.fit(train)
-            dev = probe.accuracies(self.features(name, network, "dev")).top1
-            best, is_image = dev.index(max(dev)), self.labelling.unit == "image"
-            test = stored("test") if is_image else None  # The neighbours read it again.
-            pieces = test.in_order(BATCH_ROWS) if test else self.features(name, network, "test")
-            scores = probe.accuracies(pieces, detail=best)
-            row: dict[str, Any] = {"accuracy": scores.top1[best], "dev_accuracy": dev[best]}
-            if test:
-                row |= {"top5_accuracy": scores.top5[best]} if self.labelling.classes > 5 else {}
-                row["neighbour_accuracy"] = neighbour_accuracy(
-                    train, test, probe.standardise, self.device
-                )
-        return row | {
-            "penalty": probe.penalties[best],
-            f"test_{self.labelling.unit}s": scores.rows,
-            "per_class": by_class(scores.pairs, self.labelling.names),
-        }
+    def _trial(self, partition: Partition, features: Features, network: Network) -> Trial:
+        with ExitStack() as files:
 
-    def features(self, name: str, network: Network, split: str) -> Iterator[Labelled]:
+            def stored(items: Integers, split: str) -> FeatureStore:
+                return FeatureStore(files.enter_context(TemporaryFile()), features(items, split))
+
+            def fitted(items: Integers) -> tuple[FeatureStore, Classifier]:
+                store, by_sgd = stored(items, "train"), self.protocol.sgd
+                return store, self._fit_by_sgd(store, network, items) if by_sgd else self.fit(store)
+
+            train, probe = fitted(partition.train)
+            devs = self.metric.of_heads(probe, features(partition.dev, "dev"))
+            best = int(np.argmax([self.metric.score(dev) for dev in devs]))
+            if len(self.partitions) > 1:  # A fold is tested after training on all the others.
+                train, probe = fitted(np.union1d(partition.train, partition.dev))
+            pieces, neighbours = features(partition.test, "test"), None
+            if self.labelling.unit == "image" and self._tags is None:
+                test = FeatureStore(files.enter_context(TemporaryFile()), pieces)
+                pieces = test.in_order(BATCH_ROWS)
+                neighbours = neighbour_accuracy(train, test, probe.standardise, self.device)
+            (answers,) = self.metric.of_heads(probe, pieces, slice(best, best + 1))
+        counts = sum(ranks.from_all(train.label_counts), Counter[int]())
+        commonest = max(sorted(counts), key=counts.__getitem__)
+        return Trial(devs[best], answers, probe.penalties[best], commonest, neighbours)
+
+    def _row(self, trials: list[Trial]) -> dict[str, Any]:
+        """Over several folds, the test figures are those of all their answers together."""
+        row = self._figures([trial.dev for trial in trials], [trial.test for trial in trials])
+        neighbours = [trial.neighbour_accuracy for trial in trials]
+        if None not in neighbours:
+            sizes = [len(partition.test) for partition in self.partitions]
+            row["neighbour_accuracy"] = float(np.average(np.array(neighbours), weights=sizes))
+        return row | {"penalty": statistics.mode(trial.penalty for trial in trials)}
+
+    def _majority(self, trials: list[Trial]) -> dict[str, Any]:
+        devs = [self.metric.without_features(trial.dev, trial.commonest) for trial in trials]
+        tests = [self.metric.without_features(trial.test, trial.commonest) for trial in trials]
+        return self._figures(devs, tests)
+
+    def _figures(self, devs: list[Any], tests: list[Any]) -> dict[str, Any]:
+        row: dict[str, Any] = self.metric.figures(self.metric.joined(tests), self.labelling.unit)
+        row["dev_accuracy"] = statistics.fmean(map(self.metric.score, devs))
+        if len(tests) > 1:
+            row["fold_accuracies"] = [self.metric.score(test) for test in tests]
+        return row
+
+    def features(
+        self, name: str, network: Network, items: Integers, split: str
+    ) -> Iterator[Labelled]:
         """Those of this rank's items. They are dealt by length, so that each has as much to do."""
-        items = self.splits[split]
         if ranks.count() > 1:
             lengths = self.labelling.shards.index["length"][items]
             items = items[np.argsort(lengths, kind="stable")][ranks.rank() :: ranks.count()]
@@ -139,21 +216,23 @@ class Bench:
             labelling.penalties,
             hidden=self.protocol.hidden,
             emphasis=share * ranks.count(),
+            tags=self._tags,
         )
         batches: Iterator[Labelled] = store.batches(round(share * BATCH_ROWS) or 1, generator)
         if not share:  # A rank with no file still takes each step, with no emphasis.
-            batches = repeat(Labelled(sample[:1].clone(), torch.zeros(1, dtype=torch.int64)))
+            zero = torch.zeros(1, dtype=torch.int64)
+            batches = repeat(Labelled(sample[:1].clone(), zero, zero))
         del sample
         steps = max(MIN_STEPS, labelling.passes * rows // BATCH_ROWS)
         self.machine.trainer(steps).fit(probe, batches)
         return probe.to(self.device)
 
-    def _fit_by_sgd(self, store: FeatureStore, network: Network) -> Classifier:
+    def _fit_by_sgd(self, store: FeatureStore, network: Network, items: Integers) -> Classifier:
         labelling, seed = self.labelling, self.protocol.seed
         assert isinstance(labelling, ImageLabelling) and self.protocol.sgd
         probe = SGDProbe(_sample(store, torch.manual_seed(seed)), labelling.classes)
         batches = labelling.fresh_features(
-            network, self.splits["train"], self.device, size=BATCH_IMAGES, seed=seed
+            network, items, self.device, size=BATCH_IMAGES, seed=seed
         )
         self._train(probe, batches, self.protocol.sgd)
         return probe.to(self.device)
@@ -179,25 +258,3 @@ def _labelling(shards: Shards, protocol: Protocol) -> Labelling:
     if protocol.task == "label":
         return RecordingLabelling(shards, protocol.task)
     return AudioLabelling(shards, protocol.task, protocol.alignment or "centre")
-
-
-def _splits(labelling: Labelling, seed: int) -> dict[str, Integers]:
-    """Dev is the shards' own if they have one that a probe can use, or else is cut from train."""
-    shards, task = labelling.shards, labelling.task
-    (train, dev, test), kinds = map(labelling.items, SPLITS), shards.classes_of(task)
-    if not len(dev := dev if task == "phone" else dev[np.isin(kinds[dev], kinds[train])]):
-        share = min(DEV_SHARE, labelling.most_dev_files / max(1, len(train)))
-        is_dev = hold_out(kinds[train], share=share, seed=seed)
-        train, dev = train[~is_dev], train[is_dev]
-    if not (len(train) and len(dev) and len(test)):
-        kind, group = ("class", "class") if task == "label" else (task, "speaker")
-        raise InputError(
-            f"{shards.folder} has {len(train)} train and {len(test)} test files with {kind} "
-            f"labels; a probe needs a test file, and two train files of one {group}."
-        )
-    if strangers := shards.strangers(task):
-        raise InputError(
-            f"{shards.folder} has {task} {strangers[0]} in test but not in train, so no probe can "
-            f"name it; prepare splits that share their {task}s."
-        )
-    return {"train": train, "dev": dev, "test": test}

@@ -13,7 +13,6 @@ from cpc.data.decoders import ImageCrops
 from cpc.data.loading.batches import Batch, Batches, CentreBatches
 from cpc.data.loading.loader import Loader
 from cpc.data.shards import Integers
-from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
 from cpc.hardware import usable_cores
 from cpc.models import PixelEncoder
@@ -29,10 +28,6 @@ SUPERVISED_BATCH = 64
 class ImageLabelling(Labelling):
     unit, plain, passes, most_dev_files = "image", "pixels", 20, 10_000
     penalties = WIDE_PENALTIES
-
-    def items(self, split: str) -> Integers:
-        labelled = np.flatnonzero(self.shards.index["label"] != NO_LABEL)
-        return np.intersect1d(self.shards.items(split), labelled)
 
     def plain_network(self) -> Network:
         encoder = PixelEncoder()
@@ -51,7 +46,7 @@ class ImageLabelling(Labelling):
                 features = network(batch.inputs.to(device, non_blocking=True)).cpu()
             worst = int(features.isfinite().sum(dim=1).argmin())
             self.require_finite(features[worst], own[worst])
-            yield len(own), Labelled(features, self._labels(own))
+            yield len(own), Labelled(features, self._labels(own), torch.from_numpy(own))
 
     def training_batches(
         self, network: Network, items: Integers, *, seed: int
@@ -78,7 +73,7 @@ class ImageLabelling(Labelling):
             with torch.no_grad():
                 pieces = inputs.split(images_at_once(inputs.shape[-1], device))
                 features = [network(each) for each in pieces]
-            yield Labelled(torch.cat(features), labels)
+            yield Labelled(torch.cat(features), labels, torch.zeros_like(labels))
 
     def _augmented(
         self, batches: Batches, device: torch.device, *, seed: list[int]

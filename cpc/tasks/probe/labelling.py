@@ -17,7 +17,7 @@ Task = Literal["phone", "speaker", "label", "next"]
 WIDE_PENALTIES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # A small set has more features than files.
 ADVICE = {
     "phone": "prepare it with --alignments",
-    "label": "prepare audio with --labels, or images in class folders",
+    "label": "prepare it with --labels, --pattern or class folders",
 }
 
 
@@ -66,9 +66,15 @@ class Labelling(ABC):
     def classes(self) -> int:
         return len(self.names)
 
-    @abstractmethod
+    @property
+    def label_sets(self) -> list[list[int]]:
+        """The classes that each label stands for, if an item may have several."""
+        return self.shards.manifest.label_sets if self.task == "label" else []
+
     def items(self, split: str) -> Integers:
         """The items of `split` that have labels."""
+        items = self.shards.items(split, self.task)
+        return items[self.shards.has_labels(self.task)[items]]
 
     @abstractmethod
     def plain_network(self) -> Network: ...

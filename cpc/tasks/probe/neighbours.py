@@ -32,7 +32,7 @@ def neighbour_accuracy(
     while found := [each for each in ranks.from_all(next(pieces, None)) if each is not None]:
         queries = directions(torch.cat([each.features for each in found]))
         best = queries.new_empty(len(queries), 0), queries.new_empty(len(queries), 0).long()
-        for features, labels in train.in_order(KEYS):
+        for features, labels, _ in train.in_order(KEYS):
             tile = queries @ directions(features).T, labels.to(device).expand(len(queries), -1)
             best = _closest(best, _closest(tile))
         similarities, labels = _closest(*ranks.from_all((best[0].cpu(), best[1].cpu())))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from cpc import ranks
@@ -21,6 +22,7 @@ from cpc.runs.results import (
     overlap_note,
     read_result,
     result_path,
+    split_notes,
     write_result,
 )
 from cpc.runs.wandb_log import mirrored
@@ -78,14 +80,18 @@ def _warning(run: Path, step: int) -> str | None:
 def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None:
     protocol = result["protocol"]
     print(_heading(protocol, result["step"]))
-    scores = {"accuracy": "test", "dev_accuracy": "dev"} | OTHER_SCORES
+    scores = {"accuracy": "test", "interval": "95% interval", "dev_accuracy": "dev"} | OTHER_SCORES
     scores = {
         key: f"{title:>6}" for key, title in scores.items() if key in result["details"]["cpc"]
     }
     print(f"  {'':<15}", *scores.values(), sep="  ")
     for name, row in result["details"].items():
-        figures = (f"{row[key]:>{len(title)}.1%}" for key, title in scores.items())
+        figures = (_figure(row.get(key)).rjust(len(title)) for key, title in scores.items())
         print(f"  {ROW_NAMES[name]:<15}", *figures, sep="  ")
+    for kind, count in result["interval_over"].items():
+        print(f"The intervals are over {count:,} test {kind}.")
+    if folds := result["details"]["cpc"].get("fold_accuracies"):
+        print(f"By fold: {', '.join(map(_figure, folds))}; their mean is {fmean(folds):.1%}")
     ranked = sorted(result["per_class"].items(), key=lambda entry: -entry[1]["accuracy"])
     cells = [f"{name} {row['accuracy']:.0%}" for name, row in ranked]
     if len(cells) > MOST_CLASSES:
@@ -94,12 +100,21 @@ def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None
         print(f"By class: {', '.join(cells)}")
     if "test_files_seen_in_pretraining" in result:
         print(overlap_note(result))
+    for note in split_notes(result):
+        print(note)
     if "warning" in result:
         print(f"Warning: the run {result['warning']}.")
     if target:
         write_result(target, result)
-        picture = f" and {illustrate(result, target).name}" if cells else ""
+        has_confusions = cells and "metric" not in protocol
+        picture = f" and {illustrate(result, target).name}" if has_confusions else ""
         print(f"Wrote {target}{picture}", flush=True)
+
+
+def _figure(value: float | list[float] | None) -> str:
+    if isinstance(value, list):
+        return f"{100 * value[0]:.1f} to {100 * value[1]:.1f}"
+    return "" if value is None else f"{value:.1%}"
 
 
 def _heading(protocol: dict[str, Any], step: int) -> str:
@@ -113,8 +128,9 @@ def _heading(protocol: dict[str, Any], step: int) -> str:
         if (sets := len(protocol.get("sets", ()))) > 1
         else f"{count} classes"
     )
-    task = protocol["task"].capitalize()
-    return f"{task} accuracy per {protocol['unit']}, {scope} ({kind}, on {features}, step {step:,})"
+    scope += f", {protocol['folds']} folds" if "folds" in protocol else ""
+    task = f"{protocol['task'].capitalize()} {protocol.get('metric', 'accuracy')}"
+    return f"{task} per {protocol['unit']}, {scope} ({kind}, on {features}, step {step:,})"
 
 
 def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:

@@ -35,6 +35,7 @@ def result_of(
     result = {
         "version": VERSION,
         "accuracy": rows["cpc"]["accuracy"],
+        "interval": rows["cpc"]["interval"],
         "dev_accuracy": rows["cpc"]["dev_accuracy"],
         "baselines": {name: row["accuracy"] for name, row in rows.items() if name != "cpc"},
         "protocol": protocol,

@@ -1,5 +1,6 @@
 """Labelled features on disk, so that memory stays the same however large the data is."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -15,15 +16,19 @@ class Labelled(NamedTuple):
 
     features: Tensor  # [rows, dim]
     labels: Tensor  # [rows]
+    items: Tensor  # [rows], the item of the shards that each row is from
 
 
 class FeatureStore:
-    """Rows of float32 in `file`, each of features and then a label."""
+    """Rows of float32 in `file`, each of features and then the bits of a label and an item."""
 
     def __init__(self, file: BinaryIO, pieces: Iterable[Labelled]) -> None:
         self._file, self.rows, self.dim = file, 0, 0
-        for features, labels in pieces:
-            file.write(torch.cat([features.float(), labels[:, None].float()], dim=1).numpy().data)
+        self.label_counts: Counter[int] = Counter()
+        for features, labels, items in pieces:
+            numbers = torch.stack([labels, items], dim=1).int().view(torch.float32)
+            file.write(torch.cat([features.float(), numbers], dim=1).numpy().data)
+            self.label_counts.update(labels.tolist())
             self.rows += len(labels)
             self.dim = features.shape[1]
         self.buffer_rows = min(BUFFER_ROWS, BUFFER_VALUES // max(1, self.dim))
@@ -43,13 +48,19 @@ class FeatureStore:
     def batches(self, size: int, generator: torch.Generator) -> Iterator[Labelled]:
         """Shuffled batches of about `size`, without end."""
         while True:
-            for features, labels in self.buffers(generator):
-                count = max(1, len(labels) // size)
-                yield from map(Labelled, features.tensor_split(count), labels.tensor_split(count))
+            for buffer in self.buffers(generator):
+                count = max(1, len(buffer.labels) // size)
+                yield from map(Labelled, *(column.tensor_split(count) for column in buffer))
+
+    def of_items(self, items: Tensor) -> Iterator[Labelled]:
+        """The rows that are from `items`."""
+        for piece in self.in_order(BLOCK_ROWS * 256):
+            if (wanted := torch.isin(piece.items, items)).any():
+                yield Labelled(*(column[wanted] for column in piece))
 
     def _read(self, firsts: list[int], size: int) -> Tensor:
         """Up to `size` rows from each of `firsts`."""
-        rows, row_bytes = torch.empty(len(firsts) * size, self.dim + 1), 4 * (self.dim + 1)
+        rows, row_bytes = torch.empty(len(firsts) * size, self.dim + 2), 4 * (self.dim + 2)
         memory, filled = rows.numpy().data.cast("B"), 0
         for first in firsts:
             self._file.seek(first * row_bytes)
@@ -58,4 +69,5 @@ class FeatureStore:
 
 
 def _labelled(rows: Tensor) -> Labelled:
-    return Labelled(rows[:, :-1], rows[:, -1].long())
+    labels, items = rows[:, -2:].view(torch.int32).long().unbind(dim=1)
+    return Labelled(rows[:, :-2], labels, items)

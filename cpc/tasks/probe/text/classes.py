@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,18 @@ import torch
 from tqdm import tqdm
 
 from cpc.data.sentence_sets import SentenceSet
-from cpc.data.shards import Integers
 from cpc.errors import InputError
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.results import Result, by_class
+from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
 from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
 from cpc.tasks.probe.protocol import Protocol
 from cpc.tasks.probe.result import network_of, result_of
-from cpc.tasks.probe.text.folds import FOLDS, Solver, cross_validate, plan
+from cpc.tasks.probe.text.folds import Solver
+from cpc.tasks.probe.text.set_probe import SetProbe
 from cpc.tasks.probe.text.solvers import dense_answers, tfidf_answers
+
+MEANS = ("accuracy", "dev_accuracy", "balanced_accuracy")
 
 
 class SentenceBench:
@@ -36,23 +38,19 @@ class SentenceBench:
         device: torch.device,
         trust: Sequence[str],
     ) -> None:
-        self._sets, self._device, self._trust, self._seed = sets, device, trust, protocol.seed
-        self._classes = [np.unique(each.labels, return_inverse=True) for each in sets]
-        self._schemes = [
-            plan(data, labels, protocol.seed)
-            for data, (_, labels) in zip(sets, self._classes, strict=True)
-        ]
-        if any(len(np.unique(each.folds)) < FOLDS for each in self._schemes):
-            raise InputError(f"a set has under {FOLDS} different sentences; add more.")
+        self._device, self._trust, self._seed = device, trust, protocol.seed
+        self._sets = [SetProbe(data, protocol.seed) for data in sets]
         self.description = protocol.settled("sentence") | {
             "unit": "sentence",
-            "classes": sum(len(names) for names, _ in self._classes),
+            "classes": sum(len(data.classes.names) for data in sets),
             "sets": {
-                data.name or "table": {"sentences": len(data.labels), "scheme": scheme.name}
-                for data, scheme in zip(sets, self._schemes, strict=True)
+                own.data.name or "table": {"sentences": len(own.truth), "scheme": own.scheme.name}
+                for own in self._sets
             },
-            "data_crc32": zlib.crc32(json.dumps(sets).encode()),
+            "data_crc32": zlib.crc32(json.dumps(list(map(_identity, sets))).encode()),
         }
+        if sets[0].classes.label_sets:
+            self.description["metric"] = MEAN_AVERAGE_PRECISION
         self._baselines: dict[str, dict[str, Any]] = {}
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
@@ -65,31 +63,47 @@ class SentenceBench:
             self._baselines[key] = self._row("random", partial(self._dense, twin))
         if "tfidf" not in self._baselines:
             self._baselines["tfidf"] = self._row(
-                "TF-IDF", lambda sentences, labels: partial(tfidf_answers, sentences, labels)
+                "TF-IDF", lambda own: partial(tfidf_answers, own.data.sentences, own.truth)
             )
         rows = {"cpc": own, "random": self._baselines[key], "tfidf": self._baselines["tfidf"]}
-        return result_of(checkpoint, self.description, rows)
+        rows[MAJORITY] = self._row(MAJORITY, lambda own: own.majority_answers)
+        speakers, copies = map(sum, zip(*(own.overlaps() for own in self._sets), strict=True))
+        clusters = sum(len(np.unique(own.clusters)) for own in self._sets)
+        return result_of(checkpoint, self.description, rows) | {
+            "interval_over": {self._sets[0].interval_over: clusters},
+            "test_speakers_in_train": speakers,
+            "test_files_copied_in_train": copies,
+        }
 
-    def _dense(self, model: Backbone, sentences: list[str], labels: Integers) -> Solver:
-        features = latents_of_sentences(sentence_encoder(model.to(self._device)), sentences)
+    def _dense(self, model: Backbone, own: SetProbe) -> Solver:
+        features = latents_of_sentences(
+            sentence_encoder(model.to(self._device)), own.data.sentences
+        )
         if self.description["features"] == "c":  # Of a sentence with nothing before it.
             features = torch.cat([model.context(e[:, None])[0][:, 0] for e in features.split(1024)])
         if not features.sum().isfinite():
             raise InputError("the features are not finite; retrain.")
-        return partial(dense_answers, features, labels)
+        return partial(dense_answers, features, own.truth)
 
-    def _row(self, name: str, solver: Callable[[list[str], Integers], Solver]) -> dict[str, Any]:
-        scores, devs, per_class = {}, [], dict[str, Any]()
-        parts = zip(self._sets, self._classes, self._schemes, strict=True)
-        for data, (names, labels), scheme in tqdm(list(parts), name, leave=False, disable=None):
-            dev, answers = cross_validate(scheme, labels, solver(data.sentences, labels))
-            truth, answers = labels[answers >= 0], answers[answers >= 0]
-            scores[data.name] = float((truth == answers).mean())
-            devs.append(dev)
-            titles = [f"{data.name} {each}".strip() for each in names]
-            per_class |= by_class(Counter(zip(truth, answers, strict=True)), titles)
-        means = {"accuracy": np.mean([*scores.values()]), "dev_accuracy": np.mean(devs)}
-        by_set = {name: score for name, score in scores.items() if name}
-        return (
-            {name: float(mean) for name, mean in means.items()} | by_set | {"per_class": per_class}
-        )
+    def _row(self, name: str, solver: Callable[[SetProbe], Solver]) -> dict[str, Any]:
+        sets = tqdm(self._sets, name, leave=False, disable=None)
+        rows = {own.data.name: own.figures(solver(own)) for own in sets}
+        keys = [key for key in MEANS if key in next(iter(rows.values()))]
+        means: dict[str, Any] = {key: fmean(row[key] for row in rows.values()) for key in keys}
+        # The sets' errors are independent, so their margins add in squares.
+        margins = np.array([np.subtract(row["interval"], row["accuracy"]) for row in rows.values()])
+        below, above = np.linalg.norm(margins, axis=0) / len(rows)
+        return means | {
+            "interval": [float(means["accuracy"] - below), float(means["accuracy"] + above)],
+            **{name: row["accuracy"] for name, row in rows.items() if name},
+            "per_class": {k: v for row in rows.values() for k, v in row["per_class"].items()},
+        }
+
+
+def _identity(data: SentenceSet) -> list[object]:
+    """All that can change a score. Results with the same checksum of this share a column."""
+    tested = sum(item.split == "test" for item in data.items)
+    others = [[item.speaker, item.group, item.split, item.fold] for item in data.items]
+    is_plain = bool(data.name) or not any(map(any, others))
+    tags = [data.classes.label_sets] if data.classes.label_sets else []
+    return [data.name, data.sentences, data.labels, tested, *([] if is_plain else others), *tags]

@@ -20,6 +20,7 @@ from cpc.runs.results import Result
 from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
 from cpc.tasks.probe.protocol import Protocol
 from cpc.tasks.probe.result import result_of
+from cpc.tasks.probe.scores import accuracy_interval
 from cpc.tasks.probe.text.solvers import WORD
 
 CANDIDATES = 64
@@ -68,7 +69,8 @@ class NextSentenceBench:
         }
         rows = {name: self._row(scorer) for name, scorer in scorers.items()}
         fingerprints = self._shards.index["fingerprint"][self._tested]
-        return result_of(checkpoint, self.description, rows, fingerprints)
+        result = result_of(checkpoint, self.description, rows, fingerprints)
+        return result | {"interval_over": {"passages": len(self._tested)}}
 
     def _row(self, scorer: Scorer) -> dict[str, Any]:
         means = {}
@@ -77,8 +79,11 @@ class NextSentenceBench:
             texts = ([passages.read_text(self._shards, item) for item in book] for book in books)
             hits = np.concatenate([_hits(scorer(text), text, rng) for text in texts], axis=1)
             means[split] = hits.mean(axis=1).tolist()
+        sizes = self._shards.index["length"][self._tested] - 1  # A passage's first has no context.
+        by_passage = np.add.reduceat(hits[0], np.cumsum(sizes) - sizes, dtype=np.int64)
         return {
             "accuracy": means["test"][0],
+            "interval": accuracy_interval(by_passage.tolist(), sizes.tolist()),
             "dev_accuracy": means["dev"][0],
             "nearby_accuracy": means["test"][1],
             "test_predictions": hits.shape[1],

@@ -1,11 +1,14 @@
 """Logistic regression for every fold and penalty of a cross-validation."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
@@ -24,20 +27,29 @@ MOST_ITERATIONS, TOLERANCE = 100, 1e-6  # The latter is about twice the loss tha
 CURVATURE = 0.15  # A usual p (1 - p), for the preconditioner.
 
 
-def dense_answers(features: Tensor, labels: Integers, masks: Masks) -> Iterator[Integers]:
-    for logits in fit_side_by_side(features, torch.from_numpy(labels), torch.from_numpy(masks)):
-        yield logits.max(dim=0).indices.cpu().numpy()
+def dense_answers(features: Tensor, truth: NDArray[Any], masks: Masks) -> NDArray[Any]:
+    """Classes [penalties, models, N], or where `truth` is [N, tags], also a score for each tag."""
+    components = _principal_components(features, torch.from_numpy(masks.any(axis=0)))
+
+    def fitted(labels: Integers) -> Iterator[Tensor]:
+        return fit_side_by_side(*components, torch.from_numpy(labels), torch.from_numpy(masks))
+
+    if truth.ndim == 1:
+        return np.stack([logits.max(dim=0).indices.cpu().numpy() for logits in fitted(truth)])
+    tags = [[logits[1].cpu().numpy() for logits in fitted(tag)] for tag in truth.T.astype(np.int64)]
+    return np.stack(tags, axis=-1)
 
 
 @torch.no_grad()
-def fit_side_by_side(features: Tensor, labels: Tensor, masks: Tensor) -> Iterator[Tensor]:
+def fit_side_by_side(
+    x: Tensor, variances: Tensor, labels: Tensor, masks: Tensor
+) -> Iterator[Tensor]:
     """For each penalty, logits [classes, models, N] of the models trained on `masks` [models, N].
 
-    Each minimises cross-entropy + penalty / 2 * |weights|^2 on standardised features, by conjugate
-    gradients. All share two matrix products an iteration, and one preconditioner.
+    Each minimises cross-entropy + penalty / 2 * |weights|^2 on the principal components `x`, by
+    conjugate gradients. All share two matrix products an iteration, and one preconditioner.
     """
-    labels, masks = labels.to(features.device), masks.to(features.device)
-    x, variances = _principal_components(features, masks.any(dim=0))
+    labels, masks = labels.to(x.device), masks.to(x.device)
     shares, truth = masks / masks.sum(dim=1, keepdim=True), F.one_hot(labels).T[:, None].to(x)
     weights = x.new_zeros(len(truth), len(masks), x.shape[1])
     logits = x.new_zeros(len(truth), *masks.shape)
@@ -77,6 +89,7 @@ def fit_side_by_side(features: Tensor, labels: Tensor, masks: Tensor) -> Iterato
 
 def _principal_components(features: Tensor, is_known: Tensor) -> tuple[Tensor, Tensor]:
     """Standardised features on their own axes, then a column of ones, and the variance of each."""
+    is_known = is_known.to(features.device)
     mean, scale = mean_and_scale(features[is_known])
     standard = (features - mean).mul_(scale)
     known = standard[is_known]
@@ -85,23 +98,31 @@ def _principal_components(features: Tensor, is_known: Tensor) -> tuple[Tensor, T
     return x, F.pad(variances.clamp(min=0).to(x), (0, 1), value=1)
 
 
-def tfidf_answers(sentences: Sequence[str], labels: Integers, masks: Masks) -> Integers:
-    """Words and pairs of words, with each model's own vocabulary and weighting."""
+def tfidf_answers(sentences: Sequence[str], truth: NDArray[Any], masks: Masks) -> NDArray[Any]:
+    """As `dense_answers`, from words and word pairs. Each model has its own vocabulary."""
     counts = CountVectorizer(token_pattern=WORD, ngram_range=(1, 2)).fit_transform(sentences)
 
-    def answers(is_train: Masks) -> Integers:
+    has_tags = truth.ndim == 2
+
+    def answers(is_train: Masks) -> NDArray[Any]:
         own = counts[:, counts[is_train].getnnz(axis=0) > 0]
         weighting = TfidfTransformer(sublinear_tf=True).fit(own[is_train])
         train, others = weighting.transform(own[is_train]), weighting.transform(own[~is_train])
-        found = np.zeros((len(TFIDF_PENALTIES), len(labels)), np.int64)
+        found = np.zeros((len(TFIDF_PENALTIES), *truth.shape), np.float32 if has_tags else np.int64)
         for row, penalty in zip(found, TFIDF_PENALTIES, strict=True):
             # A looser tolerance changes up to an eighth of the predictions.
             model = OneVsRestClassifier(
                 LogisticRegression(alpha=penalty, solver="newton-cg", tol=1e-6)
             )
-            row[~is_train] = model.fit(train, labels[is_train]).predict(others)
+            model.fit(train, truth[is_train])
+            row[~is_train] = model.decision_function(others) if has_tags else model.predict(others)
         return found
 
     # The folds fill the cores already, and BLAS's own threads would only fight them.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores()) as pool:
+    with (
+        threadpool_limits(1, "blas"),
+        ThreadPoolExecutor(usable_cores()) as pool,
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Label .* is present in all")  # A tag that a fold lacks.
         return np.stack(list(pool.map(answers, masks)), axis=1)

@@ -1,0 +1,155 @@
+"""Probes under the default split: they score no leak, and say how sure they are."""
+
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
+from sklearn.preprocessing import scale
+
+from cpc.cli import main
+from cpc.tasks.probe import Bench, Protocol, evaluation
+from cpc.tasks.probe.scores import Ranking, accuracy_figures, accuracy_interval, precision_figures
+from cpc.tasks.probe.store import Labelled
+from tests.data.recordings import prepare, write
+from tests.tasks.test_probe import fit
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(evaluation, "MIN_STEPS", 60)
+
+
+def write_voices(root, labels_of, speakers, files, *options):
+    """Each speaker is a chord of their own. A label that names a pitch adds that tone."""
+    rng, times, rows = np.random.default_rng(0), np.arange(1600) / 16000, ["file,label"]
+    for speaker, chord in enumerate(rng.uniform(100, 3000, (speakers, 4))):
+        for number in range(files):
+            labels = labels_of(speaker, number)
+            pitches = [*chord, *(int(label) for label in labels if label.isdecimal())]
+            sound = np.sin(2 * np.pi * np.outer(pitches, times)).sum(axis=0) / 10
+            write(root / f"audio/{speaker}/{number}.wav", sound + rng.normal(0, 0.01, len(times)))
+            rows.append(f"{speaker}/{number}.wav,{';'.join(labels)}")
+    (root / "labels.csv").write_text("\n".join(rows))
+    return prepare(root, "--labels", root / "labels.csv", *options)
+
+
+def probed(run, shards, *options):
+    out = shards.folder.parent / "r.json"
+    command = ["probe", run, "--data", shards.folder, "--task", "label", "--out", out, *options]
+    assert main(list(map(str, command))) == 0
+    return json.loads(out.read_text())
+
+
+def coin_toss(speaker, _):
+    return ["ab"[speaker % 2]]
+
+
+def test_labels_that_are_a_coin_toss_for_each_speaker_stay_at_chance(run, tmp_path, quick):
+    leaky = probed(run, write_voices(tmp_path / "a", coin_toss, 18, 10, "--by_file"))
+    assert leaky["baselines"]["mfcc"] == 1 and leaky["test_speakers_in_train"] > 9
+    result = probed(run, write_voices(tmp_path / "b", coin_toss, 18, 10))
+    assert result["protocol"]["folds"] == 5 and result["interval_over"] == {"speakers": 18}
+    assert result["test_speakers_in_train"] == 0
+    for row in result["details"].values():
+        assert row["interval"][0] < 0.5 and row["accuracy"] < 0.75 and row["test_files"] == 180
+
+
+def test_each_fold_is_tested_after_training_on_all_the_others(tmp_path, quick, monkeypatch):
+    shards = write_voices(tmp_path, lambda _, number: [["5000", "7000"][number % 2]], 4, 6)
+    bench, trained_on = Bench(shards, Protocol(task="label")), []
+    original = bench.fit
+
+    def spy(store):
+        items = torch.cat([piece.items for piece in store.in_order(99)])
+        trained_on.append(set(shards.index["fold"][items]))
+        return original(store)
+
+    monkeypatch.setattr(bench, "fit", spy)
+    row = bench.probe("mfcc", bench.labelling.plain_network())
+    assert trained_on[1::2] == [{0, 1, 2, 3} - {fold} for fold in range(4)]
+    assert all(
+        len(a) == 2 and a < b for a, b in zip(trained_on[::2], trained_on[1::2], strict=True)
+    )
+    assert len(row["fold_accuracies"]) == 4 and row["accuracy"] > 0.8
+
+
+def test_a_dev_split_is_of_new_speakers_where_the_test_is(tmp_path):
+    (tmp_path / "test").write_text("\n".join(f"{s}/{n}" for s in (0, 1) for n in range(3)))
+    shards = write_voices(tmp_path, coin_toss, 12, 3, "--test_list", tmp_path / "test")
+    (partition,) = Bench(shards, Protocol(task="label")).partitions
+    assert sum(len(set(shards.index["group"][items])) for items in partition) == 12
+
+
+def test_shared_speakers_are_marked_wherever_the_figure_goes(run, tmp_path, quick):
+    shards, copy = write_voices(tmp_path, coin_toss, 4, 10, "--by_file"), tmp_path / "run"
+    shutil.copytree(run, copy)
+    assert main(["probe", str(copy), "--data", str(shards.folder), "--task", "label"]) == 0
+    assert main(["compare", str(copy), "--out", str(tmp_path / "report")]) == 0
+    table = (tmp_path / "report/table.md").read_text()
+    assert "other files of 4 test speakers" in table and "majority class" in table
+
+
+def some_tags(_, number):
+    return [tag for bit, tag in enumerate(["4000", "5500", "7000"]) if (number % 7 + 1) >> bit & 1]
+
+
+def test_several_tags_are_scored_by_mean_average_precision(run, tmp_path, quick, start_ranks):
+    shards = write_voices(tmp_path, some_tags, 20, 7)
+    command = ["probe", run, "--data", shards.folder, "--task=label", "--out", tmp_path / "two"]
+    before = "from cpc.tasks.probe import evaluation; evaluation.MIN_STEPS = 60"
+    jobs = start_ranks(
+        2, [*command, "--trainer.devices=2", "--trainer.accelerator=cpu"], before=before
+    )
+    one = probed(run, shards)
+    for job in jobs:
+        job.ends_with(0)
+    for result in one, json.loads((tmp_path / "two").read_text()):
+        assert result["protocol"]["metric"] == "mean average precision"
+        assert result["baselines"]["mfcc"] > 0.95
+        assert result["baselines"]["majority"] == pytest.approx(4 / 7)
+        assert [row["count"] for row in result["per_class"].values()] == [16] * 3
+
+
+def test_each_tag_is_fitted_as_by_scikit_learn(tmp_path):
+    bench = Bench(write_voices(tmp_path, some_tags, 2, 7), Protocol(task="label"))
+    labels = torch.randint(7, (3000,))
+    truth = np.array([[tag in own for tag in range(3)] for own in bench.labelling.label_sets])[
+        labels
+    ]
+    features = torch.tensor(truth).float() @ torch.randn(3, 8) + 2 * torch.randn(3000, 8)
+    probe, x = fit(bench, [Labelled(features, labels, labels)]), scale(features.double())
+    for logits, penalty in zip(probe.answer(features), probe.penalties, strict=True):
+        for own, tag in zip(logits, truth.T, strict=True):
+            model = LogisticRegression(alpha=penalty * 3000, tol=1e-9).fit(x, tag)
+            assert np.abs(own.sigmoid().numpy() - model.predict_proba(x)[:, 1]).mean() < 3e-3
+
+
+def test_the_figures_are_scikit_learns():
+    rng = np.random.default_rng(0)
+    true, chosen = rng.integers(3, size=200) ** 2 % 3, rng.integers(2, size=200)
+    figures = accuracy_figures(Counter(zip(range(200), true, chosen, strict=True)), "abc")
+    assert figures["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(true, chosen))
+    exact = stats.binomtest(int((true == chosen).sum()), 200).proportion_ci()
+    assert figures["interval"] == pytest.approx(list(exact), abs=1e-3)
+    truth = rng.random((200, 3)) < 0.3
+    ranking = Ranking(truth, truth + rng.normal(size=truth.shape), np.arange(200))
+    figures = precision_figures(ranking, "abc")
+    assert figures["accuracy"] == pytest.approx(average_precision_score(*ranking[:2]))
+    assert 0.03 < figures["accuracy"] - figures["interval"][0] < 0.15
+
+
+@pytest.mark.parametrize(("speakers", "spread"), [(4, 2), (10, 0.1), (30, 20)])
+def test_the_interval_covers_the_accuracy_on_new_speakers(speakers, spread):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        rows = rng.integers(20, 80, speakers)
+        hits = rng.binomial(rows, rng.beta(0.7 * spread, 0.3 * spread, speakers))
+        low, high = accuracy_interval(hits.tolist(), rows.tolist())
+        covered += low <= 0.7 <= high
+    assert 0.92 < covered / 400 < 0.999
