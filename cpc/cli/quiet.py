@@ -19,6 +19,7 @@ _ADVICE = (
     ".*TensorFloat32 tensor cores.*",  # What stays in float32 does so on purpose.
     ".*code generation for complex operators.*",  # The spectrogram's FFT is left to cuFFT.
     ".*TRITON_DEFAULT_FP_FUSION is unset.*",  # Either rounding will do.
+    ".*AccumulateGrad node's stream does not match.*",  # Lightning sets DDP up on a side stream.
     ".*The `srun` command is available.*",
 )
 _CHATTER = (

@@ -33,9 +33,8 @@ class Convolution(nn.Module):
 
     def as_image(self, x: Tensor) -> Tensor:
         """Treat time as the width of a channels-last image, which needs no transposed copy."""
-        image, weight = x[:, None].movedim(3, 1), self.weight[:, None].movedim(3, 1)
-        output = F.conv2d(image, weight, self.bias, stride=(1, self.stride))
-        return output.movedim(1, 3).squeeze(1)  # An index would give a channels-first gradient.
+        image, weight = x.mT[:, :, None], self.weight.mT[:, :, None]
+        return F.conv2d(image, weight, self.bias, stride=(1, self.stride))[:, :, 0].mT
 
     def as_products(self, x: Tensor) -> Tensor:
         """Fold the stride into the channels, which leaves a short filter with matrices as taps."""

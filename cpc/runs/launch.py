@@ -4,7 +4,7 @@ Lightning does this inside `fit`, which is too late to tell every rank about a r
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -16,7 +16,6 @@ from lightning_fabric.plugins.environments.cluster_environment import ClusterEnv
 from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
-from torch.nn.parallel import DistributedDataParallel
 
 from cpc import ranks
 from cpc.errors import InputError, PeerError
@@ -63,7 +62,7 @@ def launched(trainer: pl.Trainer) -> Iterator[None]:
         yield
         return
     assert strategy.launcher is not None and strategy.cluster_environment is not None
-    _wrap_on_training_stream(strategy)
+    strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)  # Spares a copy each step.
     if dist.is_initialized():  # An outer `launched` has done the rest, and will undo it.
         strategy.setup_environment()
         yield
@@ -94,30 +93,18 @@ def launched(trainer: pl.Trainer) -> Iterator[None]:
 
 def leave_signals_alone(trainer: pl.Trainer) -> None:
     """Lightning's handlers exit with 0 unsaved, can hang in a collective, and poll every step."""
-    _replace_method(trainer._signal_connector, "register_signal_handlers", lambda: None)
-    _replace_method(trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor", lambda: None)
+    for owner, method in (
+        (trainer._signal_connector, "register_signal_handlers"),
+        (trainer.fit_loop.epoch_loop, "_broadcast_sigterm_tensor"),
+    ):
+        assert hasattr(owner, method), f"This version of Lightning has no {method}."
+        setattr(owner, method, lambda: None)
 
 
 def seconds_between_validations(trainer: pl.Trainer) -> float | None:
     """The trainer's `val_check_interval`, if that is a duration."""
     seconds: float | None = trainer._val_check_time_interval  # type: ignore[attr-defined]
     return seconds
-
-
-def _wrap_on_training_stream(strategy: DDPStrategy) -> None:
-    """Lightning sets DDP up on a side stream, for which each gradient would then have to wait."""
-
-    def wrap(model: torch.nn.Module) -> DistributedDataParallel:
-        options: dict[str, Any] = {"gradient_as_bucket_view": True}  # Spares a copy each step.
-        options |= strategy._ddp_kwargs
-        return DistributedDataParallel(model, strategy.determine_ddp_device_ids(), **options)
-
-    _replace_method(strategy, "_setup_model", wrap)
-
-
-def _replace_method(owner: object, name: str, replacement: Callable[..., object]) -> None:
-    assert hasattr(owner, name), f"This version of Lightning has no {name}."
-    setattr(owner, name, replacement)
 
 
 @contextmanager

@@ -47,13 +47,13 @@ class GraphedLoss:
         self._slots = [*inputs, *(each.detach() for each in shadow_weights)]
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Call backward on the loss, and use the other outputs, before the next call."""
+        """Call backward on the loss before the next call."""
         with torch.no_grad():
             for slot, each in zip(self._slots, inputs, strict=False):
                 slot.copy_(each)
             torch.foreach.copy_(self._slots[len(inputs) :], list(self._weights))
         self._graph.replay()
-        loss, *others = self._outputs
+        loss, *others = (each.clone() for each in self._outputs)
         return _KnownGradients.apply(loss, self.gradients, *self._weights), *others
 
 
@@ -61,7 +61,7 @@ class _KnownGradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, loss: Tensor, gradients: tuple[Tensor, ...], *weights: Tensor) -> Tensor:
         ctx.gradients = gradients
-        return loss.clone()
+        return loss.view_as(loss)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

@@ -110,14 +110,8 @@ class ShardDataModule(pl.LightningDataModule):
         if workers is None:
             workers = min(4, max(1, usable_cores() // trainer.num_devices - 1)) if on_gpu else 0
         if self.shards:
-            batches = self.batches(trainer.accumulate_grad_batches)
-            self.loader = Loader(
-                batches,
-                sampler=_BatchNumbers(trainer),
-                num_workers=workers,
-                pin_memory=on_gpu,
-                batch_bytes=batches[0].inputs.nbytes if workers else None,
-            )
+            batches, numbers = self.batches(trainer.accumulate_grad_batches), _BatchNumbers(trainer)
+            self.loader = Loader(batches, sampler=numbers, num_workers=workers, pin_memory=on_gpu)
         else:  # One process keeps the order; it decodes on threads.
             stream = self._stream(trainer)
             self.loader = Loader(stream, num_workers=min(1, workers), pin_memory=on_gpu)
