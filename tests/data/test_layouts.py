@@ -33,8 +33,15 @@ def test_a_development_set_beside_an_evaluation_set_is_trained_on(tmp_path):
     assert list(splits_of(tmp_path, names).values()) == ["train", "test"]
 
 
+def test_a_folder_named_like_a_split_yields_to_the_split_itself(tmp_path):
+    names = ["Test/1.wav", "Training/2.wav", "test-mixtures/3.wav"]
+    assert splits_of(tmp_path, names) == {"Test/1.wav": "test", "Training/2.wav": "train"}
+
+
 def test_a_wrapping_folder_is_looked_through(tmp_path):
-    catalogue = catalogue_of(tmp_path, ["sample.wav", "v/wav/a/x/1.wav", "v/wav/b/y/1.wav"])
+    catalogue = catalogue_of(
+        tmp_path, ["sample.wav", "v/docs/c/1.wav", "v/wav/a/x/1.wav", "v/wav/b/y/1.wav"]
+    )
     assert list(facts(catalogue, "speaker").values()) == ["a", "b"]
 
 

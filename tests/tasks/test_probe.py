@@ -19,7 +19,8 @@ from cpc.data.audio.synthetic import write_corpus
 from cpc.data.shards import Shards
 from cpc.tasks.probe import Protocol, evaluation, store
 from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
-from cpc.tasks.probe.labelling import Network
+from cpc.tasks.probe.conjugate import SmallProbe
+from cpc.tasks.probe.labelling import WIDE_PENALTIES, Network
 from cpc.tasks.probe.store import FeatureStore, Labelled
 from tests.data.recordings import prepare, tone, waveforms, write
 
@@ -111,14 +112,18 @@ def test_the_store_serves_every_frame_once_in_bounded_pieces(monkeypatch):
 
 
 @pytest.mark.parametrize("scale", [1, 1e-4, 1e4])
-def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale):
+@pytest.mark.parametrize("is_small", [False, True])
+def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale, is_small):
     labels = torch.randint(3, (6000,))
     mixing = torch.logspace(0, -1.5, 12)[:, None] * torch.randn(12, 12)  # Badly conditioned.
     features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
     features = torch.cat([features, torch.ones(6000, 1)], dim=1)
     bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
-    probe = fit(bench, [Labelled(scale * features, labels, labels)]).cpu()
-    for logits, penalty in zip(probe(scale * features)[0], probe.penalties, strict=True):
+    if is_small:
+        probe = SmallProbe(scale * features, labels, 3, WIDE_PENALTIES)
+    else:
+        probe = fit(bench, [Labelled(scale * features, labels, labels)])
+    for logits, penalty in zip(probe.answer(scale * features), probe.penalties, strict=True):
         solver = LogisticRegression(alpha=penalty * 6000, tol=1e-9, max_iter=5000)
         pipeline = make_pipeline(StandardScaler(), solver).fit(features.double(), labels)
         want = torch.from_numpy(pipeline.predict_proba(features.double()))

@@ -17,6 +17,7 @@ from cpc.data.files.classes import number_classes
 from cpc.data.files.items import Item
 from cpc.data.sentence_sets import SentenceSet
 from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.probe.conjugate import Components
 from cpc.tasks.probe.text import folds, solvers
 from cpc.tasks.probe.text.next_sentence import _hits
 from tests.data.stories import labelled, write_sets
@@ -65,10 +66,9 @@ def test_the_solver_agrees_with_scikit_learn(classes):
     masks[0] = True
     features = (0.5 * torch.randn(classes, 20)[labels] + torch.randn(300, 20)) @ torch.randn(20, 20)
     x = scale(features.double()) * (299 / 300) ** 0.5
-    fits = solvers.fit_side_by_side(
-        *solvers._principal_components(1e3 * features + 5, masks[0]), labels, masks
-    )
-    for penalty, logits in zip(solvers.PENALTIES, fits, strict=True):
+    solver = Components(1e3 * features + 5, solvers.PENALTIES)
+    fits = solver.fit(solver.project(1e3 * features + 5), labels, masks, classes)
+    for penalty, (_, logits) in zip(solvers.PENALTIES, fits, strict=True):
         for mask, own in zip(masks, logits.unbind(1), strict=True):
             cost = (2 if classes == 2 else 1) / (
                 penalty * int(mask.sum())

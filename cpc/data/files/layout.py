@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import count
 
 from cpc.data.files.items import FACTS, Item
 from cpc.data.files.titles import SPLIT_WORDS, split_named_in
 from cpc.errors import InputError
 
 UNLABELLED = ("unlabelled", "unlabeled")
+MEDIA_FOLDERS = ("images", "imgs", "jpegimages", "audio", "wav", "wavs", "clips")
 FOLD = re.compile(r"fold[ _-]?0*(\d+)", re.IGNORECASE)
 Folder = tuple[str, ...]
 
@@ -29,18 +31,26 @@ def read_folders(items: Sequence[Item]) -> list[str | None]:
     firsts: dict[str, str | None] = {}
     for split in "train", None, "dev", "test":
         own = {name: rest for name, rest in rests.items() if splits[name] == split}
-        depth, known = 0, set(firsts.values())
-        # A folder that only wraps the rest says nothing, unless it is one of the training classes.
-        while len(level := {rest[depth] for rest in own.values() if rest[depth:]}) == 1:
-            if level <= known:
-                break
-            depth += 1
-        firsts |= {name: rest[depth] if rest[depth:] else None for name, rest in own.items()}
+        firsts |= _first_folders(own, known=set(firsts.values()))
     for item in items:
         item.split, item.fold = splits[_parent(item)], folds[_parent(item)]
     # macOS may store the accents of a name apart from their letters.
     firsts = {name: first and unicodedata.normalize("NFC", first) for name, first in firsts.items()}
     return [firsts[_parent(item)] for item in items]
+
+
+def _first_folders(paths: dict[str, list[str]], known: set[str | None]) -> dict[str, str | None]:
+    """Look through each folder that only wraps the rest, unless it is `known` from training."""
+    for depth in count():
+        level = {parts[depth] for parts in paths.values() if parts[depth:]}
+        if wrappers := {name for name in level if name.lower() in MEDIA_FOLDERS}:
+            # Its siblings, such as docs/ and annotations/, are neither classes nor speakers.
+            paths = {
+                name: p if wrappers & {*p[depth : depth + 1]} else [] for name, p in paths.items()
+            }
+        elif len(level) != 1 or level <= known:
+            break
+    return {name: parts[depth] if parts[depth:] else None for name, parts in paths.items()}
 
 
 def _parent(item: Item) -> str:
@@ -60,7 +70,8 @@ def _split_folders(folders: Collection[Folder]) -> dict[Folder, str | None]:
         are_all_splits = all(name in named or name.lower() in UNLABELLED for name in names)
         has_subfolders = any((*parent, name) in children for name in named)
         if are_all_splits or has_subfolders or set(exact.values()) - {"train"}:
-            chosen = named if len(set(named.values())) > 1 else exact
+            loose = {name: split for name, split in named.items() if split not in exact.values()}
+            chosen = exact | (loose if len(set(named.values())) > 1 else {})
             found |= {(*parent, name): split for name, split in chosen.items()}
     has_others = any(
         all(parts[:n] not in found for n in range(len(parts) + 1)) for parts in folders if parts[0]

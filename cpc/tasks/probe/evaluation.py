@@ -25,6 +25,7 @@ from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
 from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
 from cpc.tasks.probe.classifier import Classifier, Probe
+from cpc.tasks.probe.conjugate import SmallProbe
 from cpc.tasks.probe.images import ImageLabelling
 from cpc.tasks.probe.labelling import Labelling, Network
 from cpc.tasks.probe.machine import Machine
@@ -39,6 +40,7 @@ from cpc.tasks.probe.store import FeatureStore, Labelled
 from cpc.tasks.probe.supervised import Supervised
 
 BATCH_ROWS, MIN_STEPS = 2048, 1500
+FEW_ROWS = 20_000  # Up to here, a solver that takes all rows at once is the quicker one.
 Features = Callable[[Integers, str], Iterable[Labelled]]  # Of some items, which the string names.
 
 
@@ -209,6 +211,13 @@ class Bench:
     def fit(self, store: FeatureStore) -> Classifier:
         labelling, generator = self.labelling, torch.manual_seed(self.protocol.seed)
         rows = sum(ranks.from_all(store.rows))
+        is_plain = self._tags is None and not self.protocol.hidden
+        if is_plain and labelling.unit != "frame" and rows <= FEW_ROWS:
+            pieces = [piece for own in ranks.from_all([*store.in_order(rows)]) for piece in own]
+            features, labels, _ = (torch.cat(e).to(self.device) for e in zip(*pieces, strict=True))
+            return SmallProbe(features, labels, labelling.classes, labelling.penalties).to(
+                self.device
+            )
         share, sample = store.rows / rows, _sample(store, generator)
         probe = Probe(
             sample,
