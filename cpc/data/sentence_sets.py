@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cpc.data.files.classes import Classes, number_classes
+from cpc.data.files.classes import Classes, number_classes, require_one_spelling
 from cpc.data.files.folders import find_files
 from cpc.data.files.items import FACTS, Item, facts_of
 from cpc.data.files.splitting import can_separate_speakers
@@ -129,6 +129,7 @@ def _read_tables(
             print(
                 f"{path}: {len(own) - len(whole):,} rows lack a text or a label, and are left out"
             )
+    require_one_spelling(sorted({item.speaker or "" for item in items}), "speakers", source)
     classes = number_classes([item.label for item in items], separator, source)
     if not 2 <= len(classes.names) <= len(items) / 5 or not 20 <= len(items) <= MAX_SENTENCES:
         raise InputError(

@@ -57,6 +57,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
         ('file,label\n01,"cat\n02,dog', "close every quote"),
         ("file,label\n01,\n02,", "--label_column"),
         ("file,label,start,end\n01,a,2,1", "line 2: '2' to '1' is no span"),
+        ("file,label,start,end\n01,a,0,1\n02,a,2,", "line 3: '2' to '' is no span"),
+        ("file,label,speaker\n01,a,Ana\n02,b,ana", "the speakers 'Ana' and 'ana'"),
         ("file,label", "has no rows"),
         ("01\n02", "--label_column"),
         ("PK\x03\x04\x14\0\0\0", "save it as text or CSV"),

@@ -17,6 +17,7 @@ from cpc.tasks.probe import Bench, Protocol, evaluation, neighbours
 from cpc.tasks.probe.metrics import Accuracy
 from cpc.tasks.probe.sgd import SGDProbe
 from cpc.tasks.probe.store import FeatureStore, Labelled
+from tests.data.pictures import write_stripes
 
 CPU = torch.device("cpu")
 
@@ -109,3 +110,22 @@ def test_mixed_up_modalities_and_options_are_refused(run, shards, image_run, ima
     assert "no encoder of audio" in message(image_run, shards, "speaker")
     assert "--sgd does not apply" in message(run, shards, "phone", "--sgd")
     assert "does not apply" in message(image_run, image_shards, "label", "--alignment", "start")
+
+
+def test_the_people_of_a_table_can_be_named_and_are_never_shared_otherwise(image_run, tmp_path):
+    write_stripes(tmp_path / "all", classes=4, train=20, test=0)
+    rows = [f"class{who}/{n}.png,p{who},{'ab'[n % 2]}" for who, n in np.ndindex(4, 20)]
+    (tmp_path / "t.csv").write_text("\n".join(["image,patient,label", *rows]))
+    command = [
+        "prepare",
+        "images",
+        tmp_path / "all",
+        tmp_path / "s",
+        "--labels",
+        tmp_path / "t.csv",
+    ]
+    assert main(list(map(str, command))) == 0
+    result = probed(image_run, tmp_path / "s", tmp_path / "r.json")
+    assert result["protocol"]["folds"] == 4 and result["accuracy"] < 0.7
+    result = probed(image_run, tmp_path / "s", tmp_path / "r.json", "--task=speaker")
+    assert list(result["per_class"]) == ["p0", "p1", "p2", "p3"] and result["accuracy"] > 0.8

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from cpc.data.files.classes import require_one_spelling
 from cpc.data.files.items import Item, facts_of, parse_times
 from cpc.data.files.layout import compile_pattern, read_folders
 from cpc.data.files.names import Names, file_column
@@ -18,6 +19,7 @@ from cpc.data.files.titles import SPLIT_WORDS, split_named_in
 from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError
 
+TIMES = ("start", "end")
 LIST_NAME = re.compile(rf"(?i)([^/]*/){{,2}}({'|'.join(SPLIT_WORDS)})(_list|_split)?\.(txt|[ct]sv)")
 
 
@@ -94,7 +96,7 @@ class Catalogue:
             entry, where = row.cells[files], table.where(row)
             if name := names.find(entry, where, folders):
                 item = self._by_name[name]
-                if "start" in columns and "end" in columns and row.cells[columns["end"]]:
+                if "start" in columns and any(row.cells[columns[role]] for role in TIMES):
                     times = parse_times(
                         row.cells[columns["start"]], row.cells[columns["end"]], where
                     )
@@ -113,6 +115,8 @@ class Catalogue:
         for role, title in self._titles.items():
             if role not in self._roles_found and title != NO_COLUMN:
                 raise InputError(f"no table has the column {title!r}; correct --{role}_column.")
+        speakers = {item.speaker for item in [*self.items, *self._segments.values()]}
+        require_one_spelling(sorted(filter(None, speakers)), "speakers", self.options.source)
         for role, values in list(self.in_paths.items()):
             pairs = list(zip(self.items, values, strict=True))
             if any(value and getattr(item, role) not in (None, value) for item, value in pairs):
@@ -163,6 +167,8 @@ class Catalogue:
 
     def _columns(self, table: Table, files: int, *, needs_labels: bool) -> dict[str, int]:
         columns = table.columns_of(self.options.roles)
+        if not columns.keys() >= {*TIMES}:  # One without the other cuts nothing.
+            columns = {role: column for role, column in columns.items() if role not in TIMES}
         if needs_labels and "label" not in columns and self._titles.get("label") != NO_COLUMN:
             others = [column for column in table.titled(None) if column != files]
             classes = set(self.in_paths.get("label", ()))

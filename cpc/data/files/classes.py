@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +39,9 @@ def number_classes(cells: Sequence[str | None], separator: str | None, source: o
         if separator or max(counts.values(), default=0) > 1:  # A class may be "tench, Tinca tinca".
             tags = {cell: own - {""} for cell, own in cut.items() if own != {""}}
     names = sorted(set().union(*tags.values()))
-    _require_distinct(names, source)
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"{source} has over {MAX_CLASSES:,} classes; choose other labels.")
+    require_one_spelling(names, "labels", source)
     number = {name: position for position, name in enumerate(names)}
     sets = {cell: tuple(sorted(map(number.__getitem__, own))) for cell, own in tags.items()}
     rows = {own: row for row, own in enumerate(sorted(set(sets.values())))}
@@ -48,14 +50,13 @@ def number_classes(cells: Sequence[str | None], separator: str | None, source: o
     return Classes(names, labels, list(map(list, rows)) if is_multi_label else [])
 
 
-def _require_distinct(names: list[str], source: object) -> None:
-    if len(names) > MAX_CLASSES:
-        raise InputError(f"{source} has over {MAX_CLASSES:,} classes; choose other labels.")
+def require_one_spelling(names: Iterable[str], kind: str, source: object) -> None:
+    """Refuse names such as Dog and dog, which would count as two classes or two speakers."""
     spellings: dict[str, str] = {}
     for name in names:
         # A single letter's case may well mean something, as in a key or a phone.
         key = name if len(name) == 1 else re.sub(r"(?<=\d)\.0+$", "", name).casefold()
         if (other := spellings.setdefault(" ".join(key.split()), name)) != name:
             raise InputError(
-                f"{source} has the labels {other!r} and {name!r}; spell them alike, or rename one."
+                f"{source} has the {kind} {other!r} and {name!r}; spell them alike, or rename one."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from typing import ClassVar, Literal
 
@@ -32,10 +32,6 @@ class AudioLabelling(Labelling):
     unit, plain, passes, most_dev_files = "frame", "mfcc", 3, np.inf
     penalties: ClassVar[tuple[float, ...]] = 1e-3, 1e-4, 1e-5, 1e-7
 
-    @cached_property
-    def _class_of_items(self) -> Integers:
-        return self.shards.classes_of(self.task)
-
     def plain_network(self) -> Network:
         return Network(MFCCEncoder(), None, {})
 
@@ -45,7 +41,7 @@ class AudioLabelling(Labelling):
         """Each label of `item`, and its frame when the audio is encoded from sample `start`."""
         length = (self.shards.index["length"][item] - start) // encoder.hop
         if self.task != "phone":
-            return np.arange(length), np.full(length, self._class_of_items[item])
+            return np.arange(length), np.full(length, self.item_classes[item])
         labels = phones.read(self.shards, item)
         if self.alignment == "centre":
             times = phones.label_centres(len(labels)) - encoder.first_centre

@@ -86,7 +86,7 @@ class ImageLabelling(Labelling):
             yield mirror_some(inputs, noise), self._labels(batches.crops(batch.number).items)
 
     def _labels(self, items: Integers) -> Tensor:
-        return torch.from_numpy(self.shards.index["label"][items])
+        return torch.from_numpy(self.item_classes[items])
 
 
 def _decoder(network: Network) -> ImageCrops:

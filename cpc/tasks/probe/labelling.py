@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import torch
@@ -70,6 +71,10 @@ class Labelling(ABC):
     def label_sets(self) -> list[list[int]]:
         """The classes that each label stands for, if an item may have several."""
         return self.shards.manifest.label_sets if self.task == "label" else []
+
+    @cached_property
+    def item_classes(self) -> Integers:
+        return self.shards.classes_of(self.task)
 
     def items(self, split: str) -> Integers:
         """The items of `split` that have labels."""

@@ -87,7 +87,7 @@ def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None
     print(f"  {'':<15}", *scores.values(), sep="  ")
     for name, row in result["details"].items():
         figures = (_figure(row.get(key)).rjust(len(title)) for key, title in scores.items())
-        print(f"  {ROW_NAMES[name]:<15}", *figures, sep="  ")
+        print("  ".join([f"  {ROW_NAMES[name]:<15}", *figures]).rstrip())
     for kind, count in result["interval_over"].items():
         print(f"The intervals are over {count:,} test {kind}.")
     if folds := result["details"]["cpc"].get("fold_accuracies"):
