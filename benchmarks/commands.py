@@ -69,7 +69,15 @@ def synthesise(folder: Path, **options: float) -> Path:
 
 def synthetic_shards(folder: Path) -> Path:
     alignments = synthesise(folder / "audio")
-    cpc("prepare", "audio", folder / "audio", folder / "shards", "--alignments", alignments)
+    cpc(
+        "prepare",
+        "audio",
+        folder / "audio",
+        folder / "shards",
+        "--alignments",
+        alignments,
+        "--by_file",
+    )
     return folder / "shards"
 
 

@@ -104,7 +104,7 @@ def main() -> None:
             report(
                 "`cpc prepare`",
                 size,
-                cpc("prepare", "audio", audio, shards, "--alignments", alignments),
+                cpc("prepare", "audio", audio, shards, "--alignments", alignments, "--by_file"),
             )
             report("Loader, one core", size, python("-c", LOADER, shards), with_output=True)
             report("Streamed FLAC", size, python("-c", STREAM, plain_tars(audio)), with_output=True)

@@ -1,7 +1,6 @@
 """The probe's procedure: fit on train, choose on dev, and only then read test."""
 
 import json
-import statistics
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -9,7 +8,7 @@ from functools import partial
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
@@ -34,6 +33,7 @@ from cpc.tasks.probe.neighbours import neighbour_accuracy
 from cpc.tasks.probe.partitions import Partition, clusters_of, partitions_of, shared_speakers
 from cpc.tasks.probe.protocol import Protocol
 from cpc.tasks.probe.result import network_of, result_of
+from cpc.tasks.probe.rows import ResultRows, Trial
 from cpc.tasks.probe.scores import tag_matrix
 from cpc.tasks.probe.sgd import BATCH_IMAGES, SGDProbe
 from cpc.tasks.probe.store import FeatureStore, Labelled
@@ -42,16 +42,6 @@ from cpc.tasks.probe.supervised import Supervised
 BATCH_ROWS, MIN_STEPS = 2048, 1500
 FEW_ROWS = 20_000  # Up to here, a solver that takes all rows at once is the quicker one.
 Features = Callable[[Integers, str], Iterable[Labelled]]  # Of some items, which the string names.
-
-
-class Trial(NamedTuple):
-    """What came of one partition. The answers are in the form of the metric."""
-
-    dev: Any
-    test: Any
-    penalty: float
-    commonest: int  # The label of the most training rows.
-    neighbour_accuracy: float | None
 
 
 class Bench:
@@ -92,6 +82,7 @@ class Bench:
             self._tags = torch.from_numpy(tag_matrix(label_sets, self.labelling.classes))
             self.metric = MeanAveragePrecision(self.labelling.names, self._clusters, self._tags)
             self.description["metric"] = MEAN_AVERAGE_PRECISION
+        self._rows = ResultRows(self.metric, self.labelling.unit)
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
@@ -99,7 +90,11 @@ class Bench:
         trials = self._trials("cpc", network, self.partitions)
         if (key := json.dumps(network_of(checkpoint))) not in self._baselines:
             self._baselines[key] = self._probe_baselines(checkpoint)
-        rows = {"cpc": self._row(trials), **self._baselines[key], MAJORITY: self._majority(trials)}
+        rows = {
+            "cpc": self._rows.of_features(trials),
+            **self._baselines[key],
+            MAJORITY: self._rows.of_majority(trials),
+        }
         shards, task = self.labelling.shards, self.labelling.task
         fingerprints = shards.index["fingerprint"]
         return result_of(checkpoint, self.description, rows, fingerprints[self.tested]) | {
@@ -130,12 +125,12 @@ class Bench:
                 )
                 self._train(Supervised(network, labelling.classes), batches, steps)
                 trials += self._trials("supervised", network, [partition])
-            rows["supervised"] = self._row(trials) | {"steps": steps}
+            rows["supervised"] = self._rows.of_features(trials) | {"steps": steps}
         return rows
 
     def probe(self, name: str, network: Network) -> dict[str, Any]:
         """The figures of one network's features."""
-        return self._row(self._trials(name, network, self.partitions))
+        return self._rows.of_features(self._trials(name, network, self.partitions))
 
     def _trials(self, name: str, network: Network, partitions: list[Partition]) -> list[Trial]:
         features: Features = partial(self.features, name, network.eval().to(self.device))
@@ -173,27 +168,6 @@ class Bench:
         counts = sum(ranks.from_all(train.label_counts), Counter[int]())
         commonest = max(sorted(counts), key=counts.__getitem__)
         return Trial(devs[best], answers, probe.penalties[best], commonest, neighbours)
-
-    def _row(self, trials: list[Trial]) -> dict[str, Any]:
-        """Over several folds, the test figures are those of all their answers together."""
-        row = self._figures([trial.dev for trial in trials], [trial.test for trial in trials])
-        neighbours = [trial.neighbour_accuracy for trial in trials]
-        if None not in neighbours:
-            sizes = [len(partition.test) for partition in self.partitions]
-            row["neighbour_accuracy"] = float(np.average(np.array(neighbours), weights=sizes))
-        return row | {"penalty": statistics.mode(trial.penalty for trial in trials)}
-
-    def _majority(self, trials: list[Trial]) -> dict[str, Any]:
-        devs = [self.metric.without_features(trial.dev, trial.commonest) for trial in trials]
-        tests = [self.metric.without_features(trial.test, trial.commonest) for trial in trials]
-        return self._figures(devs, tests)
-
-    def _figures(self, devs: list[Any], tests: list[Any]) -> dict[str, Any]:
-        row: dict[str, Any] = self.metric.figures(self.metric.joined(tests), self.labelling.unit)
-        row["dev_accuracy"] = statistics.fmean(map(self.metric.score, devs))
-        if len(tests) > 1:
-            row["fold_accuracies"] = [self.metric.score(test) for test in tests]
-        return row
 
     def features(
         self, name: str, network: Network, items: Integers, split: str
