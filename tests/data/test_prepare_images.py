@@ -243,3 +243,15 @@ def test_splits_may_be_links_into_the_source(tmp_path):
     shards = prepare(tmp_path, {})
     assert labelled_levels(shards, "train") == {0: "a", 1: "b"}
     assert labelled_levels(shards, "test") == {2: "a", 3: "b"}
+
+
+def test_only_a_tables_cells_hold_tags(tmp_path):
+    files = {
+        f"{name}/{n}.png": plain(n + len(name))
+        for name in ("bird, big", "bird, a small one")
+        for n in range(3)
+    }
+    assert not prepare(tmp_path / "folders", files).manifest.label_sets
+    files = {f"{n}.png": plain(n) for n in range(3)}
+    table = b"file,tags,split\n0,a,train\n1,b,train\n2,a|b,test"
+    assert len(prepare(tmp_path, files | {"metadata.csv": table}).manifest.label_sets) == 3

@@ -94,3 +94,24 @@ def test_folds_are_as_even_as_those_of_scikit_learn(seed):
         return max(np.abs(own / own.sum() - 0.2).max() for own in shares)
 
     assert worst(deal(strata, units, parts=5, seed=seed)) < worst(theirs) + 0.02
+
+
+def plan_of_table(folder, header, rows):
+    lines = [",".join(map(str, [number, *row])) for number, row in enumerate(rows)]
+    (folder / "t.csv").write_text("\n".join([f"file,{header}", *lines]))
+    names = [f"{number}.wav" for number in range(len(rows))]
+    return plan_splits(catalogue_of(folder, names, "--labels", folder / "t.csv"))
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_sessions_join_their_speakers_unless_they_are_mere_numbers(tmp_path, is_shared):
+    rows = [("ab"[n % 2], who, who // 2 if is_shared else n) for who, n in np.ndindex(8, 4)]
+    plan = plan_of_table(tmp_path, "label,speaker,session", rows)
+    assert len(plan.fold_names) == (4 if is_shared else 5)
+    assert sides_of([row[2 if is_shared else 1] for row in rows], plan.folds) == 1
+
+
+def test_only_speakers_with_labels_count_towards_a_fair_split(tmp_path):
+    rows = [("ab"[n] if who < 6 else "", who) for who, n in np.ndindex(120, 2)]
+    plan = plan_of_table(tmp_path, "label,speaker", rows)
+    assert set(plan.folds[:12]) == set(range(5)) and set(plan.folds[12:]) == {NO_FOLD}

@@ -119,7 +119,8 @@ class Catalogue:
         require_one_spelling(sorted(filter(None, speakers)), "speakers", self.options.source)
         for role, values in list(self.in_paths.items()):
             pairs = list(zip(self.items, values, strict=True))
-            if any(value and getattr(item, role) not in (None, value) for item, value in pairs):
+            differs = any(v and getattr(item, role) not in (None, v) for item, v in pairs)
+            if differs or not any(values):
                 del self.in_paths[role]
                 continue
             for item, value in pairs:

@@ -19,9 +19,11 @@ from cpc.data.files.splitting import (
     FAIR_UNITS,
     can_separate_speakers,
     link,
+    link_speakers,
     split_files,
     split_speakers,
 )
+from cpc.data.files.tables import NO_COLUMN
 from cpc.data.shards import Integers
 from cpc.data.shards.manifest import NO_FOLD, NO_LABEL, SPLITS, TRAIN
 from cpc.errors import InputError
@@ -47,7 +49,9 @@ def plan_splits(catalogue: Catalogue, aligned: Container[str] = ()) -> Plan:
     if (options.seed or 0) < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")
     items = _settle_own_split(catalogue)
-    classes = number_classes([item.label for item in items], options.tag_separator, options.source)
+    # Only a table's cells hold tags, unless the user says otherwise.
+    separator = options.tag_separator or (NO_COLUMN if "label" in catalogue.in_paths else None)
+    classes = number_classes([item.label for item in items], separator, options.source)
     splits = np.array([SPLITS.index(item.split or "train") for item in items])
     fold_names = sorted({item.fold for item in items if item.fold}, key=lambda n: (len(n), n))
     plan = Plan(items, classes, splits, splits.copy(), np.full(len(items), NO_FOLD), [])
@@ -110,8 +114,9 @@ class _Drawing:
         self._is_known = np.array([name is not None for name in self._names])
         self._is_known &= len(set(self._names) - {None}) > 1
         self._is_aligned = np.array([item.name in aligned for item in items])
-        is_transcribed = np.array([item.text is not None for item in items])
-        self._has_target = (self._labels != NO_LABEL) | self._is_aligned | is_transcribed
+        self._has_target = (self._labels != NO_LABEL) | self._is_aligned
+        if not self._has_target.any():
+            self._has_target = np.array([item.text is not None for item in items])
         self._groups = [item.group or (item.times and item.file) for item in items]
         self._takes = list(map(catalogue.stem, items))  # One recording may come in two formats.
 
@@ -126,9 +131,10 @@ class _Drawing:
             and can_separate_speakers(self._labels.tolist(), self._names)
         )
         strata = 2 * self._labels + self._is_aligned
-        units = link(self._groups, self._takes, *([self._names] if by_speaker else []))
-        # A file of an unknown speaker could be anyone's, so it is never tested on.
-        rows = self._is_known if by_speaker else self._has_target
+        units = link_speakers(self._names if by_speaker else None, self._groups, self._takes)
+        rows = np.isin(units, units[self._has_target]) | ~self._has_target.any()
+        if by_speaker:  # A file of an unknown speaker could be anyone's, so it is never tested on.
+            rows &= self._is_known
         plan.is_drawn = True
         if (by_speaker or any(self._groups)) and len(np.unique(units[rows])) > 1:
             least = 3 if options.by_speaker else FAIR_UNITS

@@ -1,6 +1,6 @@
 """The one splitter. Items have strata, to keep in proportion, and units, to keep whole."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,15 @@ def link(*keys: Iterable[Hashable | None]) -> Integers:
                 first, later = sorted([root(firsts.setdefault(key, item)), root(item)])
                 parents[later] = first
     return np.array([root(item) for item in range(len(parents))], np.int64)
+
+
+def link_speakers(speakers: Sequence[str | None] | None, *keys: Iterable[Hashable]) -> Integers:
+    """As `link`, but keys yield if they join most speakers, as a session's number would."""
+    if speakers is None:
+        return link(*keys)
+    alone, units = link(speakers), link(speakers, *keys)
+    most_joined = np.bincount(units[np.unique(alone)]).max()
+    return alone if 2 * most_joined > len(np.unique(alone)) else units
 
 
 def can_separate_speakers(labels: Iterable[int], speakers: Iterable[str | None]) -> bool:

@@ -51,6 +51,7 @@ class SmallProbe(Components):
         every = torch.ones(1, len(labels), dtype=torch.bool)
         fits = self.fit(self.project(features), labels, every, classes)
         self.register_buffer("weights", torch.stack([fit.weights[:, 0] for fit in fits]))
+        self.to(features.device)  # So that Lightning's `device` is true.
 
     def logits(self, features: Tensor) -> Tensor:
         return self.weights @ self.project(features).T

@@ -189,9 +189,7 @@ class Bench:
         if is_plain and labelling.unit != "frame" and rows <= FEW_ROWS:
             pieces = [piece for own in ranks.from_all([*store.in_order(rows)]) for piece in own]
             features, labels, _ = (torch.cat(e).to(self.device) for e in zip(*pieces, strict=True))
-            return SmallProbe(features, labels, labelling.classes, labelling.penalties).to(
-                self.device
-            )
+            return SmallProbe(features, labels, labelling.classes, labelling.penalties)
         share, sample = store.rows / rows, _sample(store, generator)
         probe = Probe(
             sample,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.files.splitting import deal, link
+from cpc.data.files.splitting import deal, link_speakers
 from cpc.data.sentence_sets import SentenceSet
 from cpc.data.shards import Integers
 from cpc.errors import InputError
@@ -55,9 +55,9 @@ def plan(data: SentenceSet, seed: int) -> Scheme:
         folds[rows], folds[splits == "dev"] = 0, 1
         return Scheme("own split", folds, {FOLDS: [1]})
 
-    units = link(
+    units = link_speakers(
+        data.speakers,
         [None if data.name else plain_sentence(item.text or "") for item in items],
-        data.speakers or [None] * len(items),
         [item.group for item in items],
     )[rows]
     if (count := min(FOLDS, len(np.unique(units)))) < 3:
