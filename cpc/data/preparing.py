@@ -9,13 +9,13 @@ import numpy as np
 from cpc.data.files.catalogue import Catalogue
 from cpc.data.files.folders import describe_strays, print_left_out, some_of, work_ahead
 from cpc.data.files.items import Item
-from cpc.data.files.plan import Plan
+from cpc.data.files.plan import BY_FILE, Plan
 from cpc.data.shards import Integers, Shards
 from cpc.data.shards.manifest import NO_LABEL, SPLITS, TRAIN, UNKNOWN_SPEAKER
 from cpc.data.shards.writer import Member, Sample, ShardWriter
 from cpc.errors import InputError
 
-TABLE = re.compile(r"(?i).*(\.[ct]sv|(split|fold|test|label)[^/]*\.txt)")
+TABLE = re.compile(r"(?i).*(\.[ct]sv|(split|fold|train|test|label)[^/]*\.(txt|mat|jsonl?))")
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".lab", ".phn", ".textgrid", ".ctm")
 
 
@@ -51,6 +51,7 @@ def write_shards(
         modality,
         {task: names for task, names in classes.items() if names},
         dict(sorted(catalogue.left_out.items())),
+        split=plan.method,
         folds=plan.fold_names,
         label_sets=plan.classes.label_sets,
     )
@@ -61,6 +62,8 @@ def _samples(
 ) -> Iterator[Sample]:
     """Each split in a seeded random order, so that a stream of its shards mixes the speakers."""
     groups = {name: number for number, name in enumerate(speakers)}
+    origins = sorted({item.origin for item in plan.items if item.origin})
+    origin_numbers = {name: number for number, name in enumerate(origins)}
     firsts: dict[int, int] = {}  # The first item with each fingerprint.
     for split, split_name in enumerate(SPLITS):
         order = np.random.default_rng(0).permutation(np.flatnonzero(plan.splits == split)).tolist()
@@ -81,6 +84,7 @@ def _samples(
                 group=groups.get(item.speaker or UNKNOWN_SPEAKER, NO_LABEL),
                 label=int(plan.classes.labels[number]),
                 fold=int(plan.folds[number]),
+                origin=origin_numbers.get(item.origin or "", NO_LABEL),
                 speaker_split=SPLITS[plan.speaker_splits[number]],
             )
 
@@ -110,6 +114,8 @@ def print_summary(
     for task in tasks:
         for note in _notes_on(shards, task):
             print(f"  {task} probe: {note}")
+    if plan.method == BY_FILE and "speaker" not in tasks and _has_subfolders(catalogue):
+        print("  if the classes' subfolders are people, pass --pattern '{label}/{speaker}/*'")
     print_left_out(shards.manifest.left_out)
     tables = [name for name in other_files if TABLE.fullmatch(name)]
     source, read = catalogue.options.source, catalogue.tables_read
@@ -117,6 +123,13 @@ def print_summary(
         print(f"  not read, as no --labels or --test_list names them: {some_of(unread)}")
     if strays := [name for name in other_files if not name.lower().endswith(TEXT_SUFFIXES)]:
         print(f"  skipped: {describe_strays(strays)}, such as {strays[0]}")
+
+
+def _has_subfolders(catalogue: Catalogue) -> bool:
+    """Whether the class folders divide their files further, with nothing said of how."""
+    folders = {item.name.rpartition("/")[0] for item in catalogue.items}
+    classes = set(catalogue.in_paths.get("label", ())) - {None}
+    return 0 < 2 * len(classes) <= len(folders)
 
 
 def _notes_on(shards: Shards, task: str) -> Iterator[str]:
@@ -127,6 +140,8 @@ def _notes_on(shards: Shards, task: str) -> Iterator[str]:
     if len(copies := shards.shared_in_test(task, shards.index["fingerprint"])):
         first = shards.name(copies[0])
         yield f"{len(copies):,} test files are copies of training files, such as {first}"
+    if related := len(shards.shared_in_test(task, shards.origins)):
+        yield f"{related:,} test files share a group or a recording with training files"
     speakers = shards.classes_of("speaker")
     if task != "speaker" and len(shared := shards.shared_in_test(task, speakers)):
         yield f"{len(np.unique(speakers[shared])):,} test speakers are also in train"

@@ -120,6 +120,9 @@ def _read_tables(
             if role not in columns:
                 raise table.ambiguous(role, is_optional=False)
         print(table.describe(columns))
+        labels = table.cells(columns["label"])
+        if not table.has_header and labels.count(labels[0]) == 1:  # It is a header after all.
+            del table.rows[0]
         own = []
         for row in table.rows:
             own.append(item := Item("the row", split=split))
@@ -129,6 +132,7 @@ def _read_tables(
             print(
                 f"{path}: {len(own) - len(whole):,} rows lack a text or a label, and are left out"
             )
+    items = _without_hidden_test(items)
     require_one_spelling(sorted({item.speaker or "" for item in items}), "speakers", source)
     classes = number_classes([item.label for item in items], separator, source)
     if not 2 <= len(classes.names) <= len(items) / 5 or not 20 <= len(items) <= MAX_SENTENCES:
@@ -142,3 +146,17 @@ def _read_tables(
             f"{source} has the label {lone[0]!r} only once; remove that row, or add more."
         )
     return SentenceSet("", items, classes)
+
+
+def _without_hidden_test(items: list[Item]) -> list[Item]:
+    """A test split whose labels are kept secret has a placeholder, such as -1, for each."""
+    tested = {item.label for item in items if item.split == "test"}
+    if len(tested) == 1 and not any(item.label in tested for item in items if item.split != "test"):
+        print(
+            f"The test split is left out, as its only label, {min(map(str, tested))}, is no class"
+        )
+        items = [item for item in items if item.split != "test"]
+    splits = {item.split for item in items}
+    if "dev" in splits and "test" not in splits:
+        print("The dev split is tested on, as there is no test split to score")
+    return items

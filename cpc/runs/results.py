@@ -76,6 +76,8 @@ def split_notes(result: Result) -> list[str]:
         notes.append(f"The probe was trained on other files of {speakers:,} test speakers.")
     if copies := result.get("test_files_copied_in_train"):
         notes.append(f"{copies:,} test files are copies of the probe's training files.")
+    if related := result.get("test_files_related_to_train"):
+        notes.append(f"{related:,} test files share a group or a recording with training files.")
     return notes
 
 

@@ -141,3 +141,44 @@ def test_folders_that_are_the_classes_are_not_held_out_as_speakers(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(f"{name},{name[:2].upper()}" for name in names))
     splits = splits_of(tmp_path, names, "--labels", tmp_path / "t.csv")
     assert sorted(name[:2] for name in names if splits[name] == "test") == ["go", "no", "up"]
+
+
+def test_tables_of_labels_that_are_named_for_their_splits_give_the_split(tmp_path):
+    for name, file in ("train_data", "a"), ("valid_data", "b"), ("test_data", "c"):
+        (tmp_path / f"{name}.csv").write_text(f"file,label\n{file},x")
+    tables = [f"--labels={path}" for path in tmp_path.glob("*.csv")]
+    (source := tmp_path / "audio").mkdir()
+    assert list(splits_of(source, ["a.wav", "b.wav", "c.wav"], *tables).values()) == [
+        "train",
+        "dev",
+        "test",
+    ]
+
+
+def test_codes_may_stand_for_the_splits(tmp_path):
+    (tmp_path / "t.txt").write_text("3 a.wav\n1 b.wav\n2 c.wav")
+    options = ["--labels", tmp_path / "t.txt", "--split_column=1", "--split_codes", 1, 2, 3]
+    splits = splits_of(tmp_path, ["a.wav", "b.wav", "c.wav"], *options)
+    assert list(splits.values()) == ["test", "train", "dev"]
+
+
+def test_the_unused_columns_of_a_table_with_no_header_are_named(tmp_path, capsys):
+    (tmp_path / "metadata.csv").write_text('a|"Yes, he said|yes\nb|No|no\nc|Well|well')
+    names = ["a.wav", "b.wav", "c.wav"]
+    assert not facts(catalogue_of(tmp_path, names), "text")
+    assert "not used: '2', '3'" in capsys.readouterr().out
+    assert (
+        facts(catalogue_of(tmp_path, names, "--text_column=2"), "text")["a.wav"] == '"Yes, he said'
+    )
+
+
+def test_the_cuts_of_one_video_stay_together_in_the_speaker_task(tmp_path):
+    names = [
+        f"id1000{who}/v{who}{video:09}/0000{n}.wav"
+        for who in range(2)
+        for video in range(5)
+        for n in range(3)
+    ]
+    splits = splits_of(tmp_path, names)
+    assert len({(name[:19], split) for name, split in splits.items()}) == 10
+    assert set(splits.values()) == {"train", "dev", "test"}

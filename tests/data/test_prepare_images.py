@@ -222,9 +222,9 @@ def test_masks_are_no_class_but_a_class_may_be_called_mask(tmp_path):
         for kind in ("mask", "normal")
         for n in range(3)
     }
-    masks = {"annotations/trimaps/1.png": plain(1), "images/normal/2_mask.png": plain(2)}
-    shards = prepare(tmp_path, files | masks)
-    assert shards.manifest.classes == {"label": ["mask", "normal"]} and len(shards.index) == 6
+    masks = {"annotations/trimaps/7.png": plain(1), "images/normal/2_mask.png": plain(2)}
+    shards = prepare(tmp_path, files | masks | {"images/normal/7.png": plain(7)})
+    assert shards.manifest.classes == {"label": ["mask", "normal"]} and len(shards.index) == 7
     assert shards.manifest.left_out.keys() == masks.keys()
 
 
@@ -255,3 +255,21 @@ def test_only_a_tables_cells_hold_tags(tmp_path):
     files = {f"{n}.png": plain(n) for n in range(3)}
     table = b"file,tags,split\n0,a,train\n1,b,train\n2,a|b,test"
     assert len(prepare(tmp_path, files | {"metadata.csv": table}).manifest.label_sets) == 3
+
+
+def test_a_class_called_masks_is_kept_where_all_classes_number_their_files(tmp_path):
+    classes = ["gloves", "gowns", "masks"]
+    files = {f"{classes[n % 3]}/{n // 3}.png": plain(n) for n in range(9)}
+    assert prepare(tmp_path, files).manifest.classes == {"label": classes}
+
+
+def test_a_nested_copy_of_the_whole_set_is_left_out(tmp_path):
+    files = {f"set/{name}": each for name, each in SOURCES["folders"].items()}
+    shards = prepare(tmp_path, files | {f"set/{name}": each for name, each in files.items()})
+    assert (labelled_levels(shards, "train"), labelled_levels(shards, "test")) == (TRAIN, TEST)
+    assert len(shards.manifest.left_out) == 10
+
+
+def test_folders_within_the_classes_are_remarked_on(tmp_path, capsys):
+    prepare(tmp_path, {f"{'ab'[n % 2]}/person{n % 4}/{n}.png": plain(n) for n in range(12)})
+    assert "pass --pattern '{label}/{speaker}/*'" in capsys.readouterr().out

@@ -138,3 +138,24 @@ def test_a_table_that_may_hold_no_sentences_is_refused(tmp_path, header):
 def test_the_five_sets_have_their_published_sizes(real_data):
     sizes = {each.name: len(each.labels) for each in read_sets(real_data / "sentences")}
     assert sizes == {"MR": 10662, "CR": 3771, "Subj": 10000, "MPQA": 10603, "TREC": 5952}
+
+
+@pytest.mark.parametrize(
+    ("header", "form"), [("index\tsentence", "{0}\t{1}"), ("label\ttext", "-1\t{1}")]
+)
+def test_a_test_table_with_hidden_labels_is_left_out(tmp_path, header, form):
+    for split in "train", "dev":
+        (tmp_path / f"{split}.tsv").write_text(
+            "\n".join(["sentence\tlabel", *map("\t".join, labelled())])
+        )
+    rows = [form.format(number, text) for number, (text, _) in enumerate(labelled())]
+    (tmp_path / "test.tsv").write_text("\n".join([header, *rows]))
+    assert {item.split for item in read_sets(tmp_path)[0].items} == {"train", "dev"}
+
+
+def test_a_header_of_unknown_titles_is_no_class(tmp_path):
+    for split in "train", "test":
+        (tmp_path / f"{split}.csv").write_text(
+            "\n".join(["Words,Mood", *map(",".join, labelled())])
+        )
+    assert read_sets(tmp_path, {"text": "1"})[0].classes.names == ["a", "b"]

@@ -56,10 +56,17 @@ def test_labels_that_are_a_coin_toss_for_each_speaker_stay_at_chance(run, tmp_pa
     result = probed(run, write_voices(tmp_path / "b", coin_toss, 18, 10))
     assert result["protocol"]["folds"] == 5 and result["interval_over"] == {"speakers": 18}
     assert result["test_speakers_in_train"] == 0
-    # With 18 tosses, any one row may be lucky.
-    rows = [result["details"][name] for name in ("cpc", "random", "mfcc")]
-    assert np.mean([row["accuracy"] for row in rows]) < 0.7
-    assert np.mean([row["interval"][0] for row in rows]) < 0.5 and rows[0]["test_files"] == 180
+    assert result["details"]["cpc"]["test_files"] == 180
+    # Any one toss of so few coins may be lucky, so the score is a mean over several.
+    scores = []
+    for seed in range(8):
+        toss = np.random.default_rng(seed).permutation(12) % 2
+        shards = write_voices(
+            tmp_path / str(seed), lambda who, _, toss=toss: "ab"[toss[who]], 12, 4
+        )
+        bench = Bench(shards, Protocol(task="label"))
+        scores.append(bench.probe("mfcc", bench.labelling.plain_network())["accuracy"])
+    assert 0.3 < np.mean(scores) < 0.6
 
 
 def test_each_fold_is_tested_after_training_on_all_the_others(tmp_path, quick, monkeypatch):
@@ -155,3 +162,17 @@ def test_the_interval_covers_the_accuracy_on_new_speakers(speakers, spread):
         low, high = accuracy_interval(hits.tolist(), rows.tolist())
         covered += low <= 0.7 <= high
     assert 0.92 < covered / 400 < 0.999
+
+
+def test_segments_of_one_recording_on_both_sides_are_reported(run, tmp_path, capsys):
+    rows = ["file,start,end,label,split"]
+    for number in range(6):
+        write(tmp_path / f"audio/{number}.wav", np.random.default_rng(number).normal(0, 0.1, 3200))
+        rows += [
+            f"{number},0,0.1,{'ab'[number % 2]},train",
+            f"{number},0.02,0.12,{'ab'[number % 2]},test",
+        ]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    result = probed(run, prepare(tmp_path, "--labels", tmp_path / "t.csv"))
+    assert result["test_files_related_to_train"] == 6 and result["interval_over"] == {"groups": 6}
+    assert capsys.readouterr().out.count("6 test files share a group or a recording") == 2

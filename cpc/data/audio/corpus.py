@@ -24,6 +24,8 @@ from cpc.errors import InputError, writing_to
 KNOWN_LAYOUTS = [
     re.compile(r"(?P<label>[^/]+)/(?P<speaker>[0-9a-f]{8})_nohash_\d+$"),  # Speech Commands
     re.compile(r"(?i)(?:^|/)DR\d/(?P<speaker>[^/]+)/S[AIX]\d+[^/]*$"),  # TIMIT
+    re.compile(r"(?P<speaker>id\d{5})/(?P<group>[\w-]{11})/\d{5}$"),  # VoxCeleb
+    re.compile(r"(?P<speaker>[ps]\d+)/(?P<group>[ps]\d+_\d+)_mic\d$"),  # VCTK
 ]
 
 

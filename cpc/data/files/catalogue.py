@@ -5,11 +5,14 @@ import posixpath
 import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cpc.data.files.classes import require_one_spelling
+from cpc.data.files.copies import find_mirrors
 from cpc.data.files.items import Item, facts_of, parse_times
 from cpc.data.files.layout import compile_pattern, read_folders
 from cpc.data.files.names import Names, file_column
@@ -20,7 +23,9 @@ from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError
 
 TIMES = ("start", "end")
-LIST_NAME = re.compile(rf"(?i)([^/]*/){{,2}}({'|'.join(SPLIT_WORDS)})(_list|_split)?\.(txt|[ct]sv)")
+LIST_NAME = re.compile(
+    rf"(?i)([^/]*/){{,2}}({'|'.join(SPLIT_WORDS)})_?(list|split|images|data|files)?\.(txt|[ct]sv)"
+)
 
 
 class Catalogue:
@@ -46,6 +51,9 @@ class Catalogue:
 
     def read_paths(self, folder_role: str | None, known: Iterable[re.Pattern[str]] = ()) -> None:
         """The first folder level has `folder_role`, unless most names fit a `known` pattern."""
+        self.left_out |= find_mirrors(self.options.source, self.items)
+        self.items = [item for item in self.items if item.name not in self.left_out]
+        self._by_name = {item.name: item for item in self.items}
         folders, given = read_folders(self.items), self.options.pattern
         self.in_paths = {folder_role: folders} if folder_role else {}
         for pattern in [compile_pattern(given)] if given else known:
@@ -66,12 +74,18 @@ class Catalogue:
 
     def read_tables(self, tables: Sequence[Path], other_files: Sequence[str]) -> None:
         """Read the lists and `tables` of labels, or else the data set's own in `other_files`."""
+        named = {split_named_in(path.stem): path for path in tables}
         if not self.lists and not any(item.split for item in self.items):
-            self.lists = self._own_lists(other_files)
-        for split, path in self.lists.items():
-            self.read_table(path, split=split)
+            is_split = "train" in named and None not in named and len(named) == len(tables) > 1
+            found = list(named.items()) if is_split else self._find_lists(other_files)
+            self.lists = self._accept_lists(found)
+        splits = {path.resolve(): split for split, path in self.lists.items()}
         for path in tables:
-            self.read_table(path, needs_labels=True)
+            self.read_table(path, split=splits.get(path.resolve()), needs_labels=True)
+        labelled = set(self.tables_read)
+        for split, path in self.lists.items():
+            if path.resolve() not in labelled or splits[path.resolve()] != split:
+                self.read_table(path, split=split)
         for name in [] if tables else other_files:
             path = self.options.source / name
             if path.name == "metadata.csv" and self._names_files(path):  # As Hugging Face's do.
@@ -87,7 +101,7 @@ class Catalogue:
     ) -> None:
         """Add a table's facts to the items that it names. As a list, it also gives them `split`."""
         table, names = Table(path, self._titles), names or self.names
-        if (files := file_column(table, names, is_list=bool(split))) is None:
+        if (files := file_column(table, names, is_list=not needs_labels)) is None:
             raise InputError(f"{path} names none of the files; {advice_on_names(path)}.")
         columns, unknown = self._columns(table, files, needs_labels=needs_labels), []
         folders = self._folders_near(path)
@@ -101,11 +115,11 @@ class Catalogue:
                         row.cells[columns["start"]], row.cells[columns["end"]], where
                     )
                     item = self._segments.setdefault((name, times), Item(name))
-                item.learn(facts_of(table, row, columns), where)
+                item.learn(facts_of(table, row, columns, self.options.split_codes), where)
                 item.learn({"split": split}, where)
             elif table.has_header or row is not table.rows[0]:  # It may be an unknown header.
                 unknown.append(entry)
-        if table.has_header:
+        if len(table.columns) > 1:
             print(table.describe({"file": files} | columns))
         if unknown:
             print(f"{path}: {len(unknown):,} rows name no file, the first {unknown[0]!r}")
@@ -133,13 +147,16 @@ class Catalogue:
         cut = {name for name, _ in self._segments}
         self.items = [item for item in self.items if item.name not in cut] + segments
 
-    def _own_lists(self, other_files: Sequence[str]) -> dict[str, Path]:
-        """Lists such as meta/test.txt, unless the options ask for a split of our own drawing."""
-        found = [
+    def _find_lists(self, other_files: Sequence[str]) -> list[tuple[Any, Path]]:
+        """Lists such as meta/test.txt, each with its split."""
+        return [
             (SPLIT_WORDS[match[2].lower()], path)
             for match in filter(None, map(LIST_NAME.fullmatch, other_files))
             if self._names_files(path := self.options.source / match[0])
         ]
+
+    def _accept_lists(self, found: list[tuple[Any, Path]]) -> dict[str, Path]:
+        """Take them for the split, unless the options ask for one of our own drawing."""
         listed = ", ".join(str(path) for _, path in found)
         if dict(found).keys() <= {"train"}:
             return {}
@@ -152,9 +169,9 @@ class Catalogue:
         return dict(found)
 
     def _names_files(self, path: Path) -> bool:
-        if not path.stat().st_size:
-            return False
-        return file_column(Table(path, self._titles), self.names, is_list=True) is not None
+        with suppress(InputError):  # The summary names a table that was not read.
+            return file_column(Table(path, self._titles), self.names, is_list=True) is not None
+        return False
 
     def _folders_near(self, table: Path) -> list[str]:
         """Where a table's names are looked for first: beside it, and in the split of its name."""

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cpc.data.files.tables import MISSING, Row, Table
 from cpc.data.files.titles import split_named_in
+from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError
 
 FACTS = ("label", "speaker", "group", "split", "fold", "text")
@@ -25,6 +26,11 @@ class Item:
     split: str | None = None
     fold: str | None = None
     text: str | None = None
+
+    @property
+    def origin(self) -> str | None:
+        """What it shares with the items that should lie on its side: a group, or a recording."""
+        return self.group or (self.file if self.times else None)
 
     def learn(self, facts: Mapping[str, str | None], where: object) -> None:
         """Take each fact that is not None. Two sources that disagree are an error."""
@@ -56,21 +62,23 @@ def parse_times(start: str, end: str, where: str) -> tuple[float, float]:
     return times
 
 
-def facts_of(table: Table, row: Row, columns: Mapping[str, int]) -> dict[str, str | None]:
-    """What `row` says in the `columns` of each role. An empty cell says nothing."""
+def facts_of(
+    table: Table, row: Row, columns: Mapping[str, int], codes: Sequence[str] = ()
+) -> dict[str, str | None]:
+    """What `row` says in the `columns` of each role. `codes` stand for train, dev and test."""
     cells = {role: row.cells[columns[role]] for role in FACTS if role in columns}
     facts = {role: None if cell in MISSING else cell for role, cell in cells.items()}
     if fold := facts.get("fold"):
         facts["fold"] = re.sub(r"(?i)^(?:fold[ _-]?)?0*(\d+)(\.0+)?$", r"\1", fold)
     if word := facts.get("split"):
         title = table.titles[columns["split"]]
-        facts["split"] = split_named_in(word)
+        facts["split"] = dict(zip(codes, SPLITS, strict=False)).get(word) or split_named_in(word)
         if (titled := split_named_in(title)) and word.lower() in TRUTH:
             opposite = "test" if titled == "train" else "train"
             facts["split"] = titled if TRUTH[word.lower()] else opposite
         if facts["split"] is None:
             raise InputError(
                 f"{table.where(row)}: {word!r} in the column {title!r} is not train, dev or test; "
-                "rename it, or pass --split_column none."
+                "say which is which with --split_codes."
             )
     return facts

@@ -63,20 +63,20 @@ def file_column(table: Table, names: Names, *, is_list: bool = False) -> int | N
     lines = table.lines if is_list and not table.has_header else []
     if any(names.candidates(row.cells[0]) for row in lines):
         table.rows, table.columns = lines, [0]
-    for columns in table.titled("file"), table.titled(None):
-        found = [column for column in columns if any(map(names.candidates, table.cells(column)))]
-        # Row numbers may also fit files called 1.wav and so on.
-        found = [column for column in found if not table.is_numeric(column)] or found
-        if len(found) > 1:
-            files = [[names.candidates(cell)[:1] for cell in table.cells(n)] for n in found]
-            counts = [len({match[0] for match in own if match}) for own in files]
-            rivals = [n for n, count in enumerate(counts) if 2 * count > max(counts)]
-            if any(files[n] != files[rivals[0]] for n in rivals):
-                raise table.ambiguous("file", is_optional=False)
-            return found[rivals[0]]
-        if found:
-            return found[0]
-    return None
+    titled = table.titled("file")
+    # Numbers under a title such as id may be row numbers, which also fit 1.wav and so on.
+    is_sure = not all(map(table.is_numeric, titled))
+    files = {
+        column: [names.candidates(cell)[:1] for cell in table.cells(column)]
+        for column in titled + ([] if is_sure else table.titled(None))
+    }
+    counts = {column: len({match[0] for match in own if match}) for column, own in files.items()}
+    found = [column for column, count in counts.items() if 2 * count > max(counts.values())]
+    found = [column for column in found if not table.is_numeric(column)] or found
+    found = [column for column in found if column in titled] or found
+    if any(files[column] != files[found[0]] for column in found):
+        raise table.ambiguous("file", is_optional=False)
+    return found[0] if found else None
 
 
 def _plain(path: str) -> str:

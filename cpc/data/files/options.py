@@ -19,6 +19,13 @@ def add_catalogue_options(parser: ArgumentParser, roles: Sequence[str]) -> None:
     group = parser.add_argument_group("splits (default: the data set's own, or else by speaker)")
     for split in SPLITS:
         group.add_argument(f"--{split}_list", type=Path, metavar="FILE", help=f"the {split} files")
+    group.add_argument(
+        "--split_codes",
+        nargs=3,
+        default=(),
+        metavar=("TRAIN", "DEV", "TEST"),
+        help="what stands for each in a split column, such as 0 1 2",
+    )
     group.add_argument("--seed", type=int, help="for the draw (default 0)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--by_speaker", action="store_true", help="one split by speaker, even of few speakers")

@@ -1,18 +1,14 @@
 """Where each item of a catalogue goes: by the data set's own split, or else by a seeded draw."""
 
-import hashlib
-import io
-from collections import Counter
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from cpc.data.files.catalogue import Catalogue
 from cpc.data.files.classes import Classes, number_classes
+from cpc.data.files.copies import content_digests
 from cpc.data.files.items import Item
 from cpc.data.files.options import wants_draw
 from cpc.data.files.splitting import (
@@ -27,6 +23,8 @@ from cpc.data.files.tables import NO_COLUMN
 from cpc.data.shards import Integers
 from cpc.data.shards.manifest import NO_FOLD, NO_LABEL, SPLITS, TRAIN
 from cpc.errors import InputError
+
+BY_FILE = "drawn by file"
 
 
 @dataclass
@@ -117,7 +115,7 @@ class _Drawing:
         self._has_target = (self._labels != NO_LABEL) | self._is_aligned
         if not self._has_target.any():
             self._has_target = np.array([item.text is not None for item in items])
-        self._groups = [item.group or (item.times and item.file) for item in items]
+        self._groups = [item.origin for item in items]
         self._takes = list(map(catalogue.stem, items))  # One recording may come in two formats.
 
     def draw_splits(self) -> None:
@@ -132,11 +130,16 @@ class _Drawing:
         )
         strata = 2 * self._labels + self._is_aligned
         units = link_speakers(self._names if by_speaker else None, self._groups, self._takes)
-        rows = np.isin(units, units[self._has_target]) | ~self._has_target.any()
+        rows = (
+            np.isin(units, units[self._has_target])
+            if self._has_target.any()
+            else self._is_known.copy()
+        )
         if by_speaker:  # A file of an unknown speaker could be anyone's, so it is never tested on.
             rows &= self._is_known
         plan.is_drawn = True
-        if (by_speaker or any(self._groups)) and len(np.unique(units[rows])) > 1:
+        by_group = any(self._groups) and self._has_target.any()
+        if (by_speaker or by_group) and len(np.unique(units[rows])) > 1:
             least = 3 if options.by_speaker else FAIR_UNITS
             drawn = split_speakers(strata[rows], units[rows], self._seed, least=least)
             plan.splits[rows], plan.folds[rows] = drawn
@@ -150,7 +153,7 @@ class _Drawing:
             )
             strata = np.where(self._labels == NO_LABEL, of_speaker, strata)
             plan.splits[rows] = split_files(strata[rows], self._file_units[rows], self._seed)
-            plan.method = "drawn by file"
+            plan.method = BY_FILE
         else:
             plan.method = "none, as there are no labels"
 
@@ -158,31 +161,12 @@ class _Drawing:
         """A split of each speaker's files, where the main one is not that already."""
         plan, rows = self._plan, self._is_known
         plan.speaker_splits = plan.splits.copy()
-        if rows.any() and plan.method != "drawn by file" and not self._options.by_speaker:
+        if rows.any() and plan.method != BY_FILE and not self._options.by_speaker:
             speakers = link(self._names)[rows]
             plan.speaker_splits[rows] = split_files(speakers, self._file_units[rows], self._seed)
 
     @cached_property
     def _file_units(self) -> Integers:
-        return link(_contents(self._options.source, self._plan.items), self._groups, self._takes)
-
-
-def _contents(source: Path, items: list[Item]) -> list[bytes | None]:
-    """A digest of each item's bytes, where another item has as many."""
-    sizes = [_size(source, item) for item in items]
-    counts = Counter(sizes)
-    digests: list[bytes | None] = [None] * len(items)
-    for number, (item, size) in enumerate(zip(items, sizes, strict=True)):
-        if size and counts[size] > 1:
-            with suppress(OSError), (source / item.file).open("rb") as file:
-                file.seek(item.member[0] if item.member else 0)
-                content = io.BytesIO(file.read(size)) if item.member else file
-                digests[number] = hashlib.file_digest(content, "sha256").digest()
-    return digests
-
-
-def _size(source: Path, item: Item) -> int:
-    if item.member:
-        return item.member[1]
-    path = source / item.file
-    return path.stat().st_size if not item.times and path.is_file() else 0
+        return link(
+            content_digests(self._options.source, self._plan.items), self._groups, self._takes
+        )

@@ -151,7 +151,7 @@ class Table:
 
 def _parse(text: str, delimiter: str) -> list[Row]:
     """In a TSV a quote is text, unless every one of them wraps a single cell, as Excel's do."""
-    for quote in ['"', None] if delimiter == "\t" else ['"']:
+    for quote in ['"', None] if delimiter in "\t|" else ['"']:
         lines = io.StringIO(text)
         reader = csv.reader(
             lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True

@@ -4,10 +4,10 @@ import re
 
 # The titles of each role's column, without case or punctuation. Each role's own name comes first.
 TITLES = {
-    "file": "file filename filepath path fname name id wav audio audiofile audiopath audiofilename "
-    "slicefilename clip image img imageid imagename imagepath uttid utteranceid",
-    "label": "label labels class classes classname classlabel classid category target tags "
-    "labelname labeltext scenelabel eventlabel emotion sentiment intent genre breed species",
+    "file": "file filename filepath path fname name id idx index wav audio audiofile audiopath "
+    "audiofilename slicefilename clip image img imageid imagename imagepath imageindex uttid",
+    "label": "label labels class classes classname classlabel classid classindex category target "
+    "tags labelname labeltext scenelabel eventlabel emotion sentiment intent genre breed species",
     "speaker": "speaker speakerid spk spkid subject subjectid clientid patient patientid "
     "participant participantid personid actor actorid userid",
     "group": "group groupid srcfile sourcefile fsid session sessionid videoid lesionid",
@@ -21,7 +21,7 @@ ROLES = {title: role for role, titles in TITLES.items() for title in titles.spli
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
     **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing", "eval", "evaluate", "evaluation"], "test"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluate", "evaluation", "holdout"], "test"),
 }
 
 

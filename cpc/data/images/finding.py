@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -60,8 +61,17 @@ def find_masks(names: Sequence[str]) -> set[str]:
     """The images that are named as the mask of another, by their folder or their own ending."""
     stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
     suspects = {name for name in names if _MASK.search(name)}
-    pictures = {stems[name] for name in names if name not in suspects} if suspects else set()
-    return {name for name in suspects if _MASK_ENDING.sub("", stems[name]) in pictures}
+    if not suspects:
+        return set()
+    pictures = Counter(stems[name] for name in names if name not in suspects)
+    masks = Counter(_MASK_ENDING.sub("", stems[name]) for name in suspects)
+    # Where several classes all have a 1.png, the one in masks/ is a picture of a mask.
+    return {
+        name
+        for name in suspects
+        if pictures[stem := _MASK_ENDING.sub("", stems[name])]
+        and (stem != stems[name] or pictures[stem] <= masks[stem])
+    }
 
 
 def _plain(path: str) -> str:

@@ -25,6 +25,7 @@ class Manifest:
     index_crc32: int
     content_crc32: int  # Of every sample, so that a resumed run can tell that its data changed.
     tokeniser_crc32: int | None = None
+    split: str | None = None  # How it was made, in words.
     folds: list[str] = field(default_factory=list)  # Their names, if probes cross-validate.
     label_sets: list[list[int]] = field(default_factory=list)  # If an item has several classes.
     version: int = VERSION

@@ -64,6 +64,13 @@ class Shards:
         unknown = self.groups.index(UNKNOWN_SPEAKER) if UNKNOWN_SPEAKER in self.groups else NO_LABEL
         return np.where(self.index["group"] == unknown, NO_LABEL, self.index["group"])
 
+    @property
+    def origins(self) -> Integers:
+        """Each item's group, or the recording that it was cut from, or else NO_LABEL."""
+        if self.manifest.version == 2:
+            return np.full(len(self.index), NO_LABEL)
+        return np.asarray(self.index["origin"])
+
     def has_labels(self, task: str) -> NDArray[np.bool_]:
         """Whether each item can be scored in `task`."""
         if task == "phone":

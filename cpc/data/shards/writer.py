@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     group: int = NO_LABEL  # Its speaker, or its book.
     label: int = NO_LABEL
     fold: int = NO_FOLD
+    origin: int = NO_LABEL  # The number of its group, or of the recording that it was cut from.
     speaker_split: str | None = None  # Its split in the speaker probe, if that differs.
 
 
@@ -91,11 +92,12 @@ class ShardWriter:
         left_out: dict[str, str],
         *,
         tokeniser: bytes | None = None,
+        split: str | None = None,
         folds: Sequence[str] = (),
         label_sets: Sequence[list[int]] = (),
     ) -> None:
         columns = ["shard", "split", "group", "label", "length", "fingerprint"]
-        columns += ["fold", "speaker_split"]
+        columns += ["fold", "origin", "speaker_split"]
         columns += [f"{each}_{part}" for each in self._extensions for part in ("offset", "size")]
         index = io.BytesIO()
         np.save(index, np.array(self._rows, "<i8").view([(column, "<i8") for column in columns]))
@@ -106,7 +108,14 @@ class ShardWriter:
             zlib.crc32(tokeniser) if tokeniser else None,
         )
         manifest = Manifest(
-            modality, self._shards, classes, left_out, *checksums, list(folds), list(label_sets)
+            modality,
+            self._shards,
+            classes,
+            left_out,
+            *checksums,
+            split,
+            list(folds),
+            list(label_sets),
         )
         files[MANIFEST] = manifest.dumps().encode()
         for name, content in files.items():
@@ -132,6 +141,7 @@ class ShardWriter:
         about = {"name": sample.name, "group": sample.group, "label": sample.label}
         speaker_split = sample.speaker_split or sample.split
         about |= {"fold": sample.fold} if sample.fold != NO_FOLD else {}
+        about |= {"origin": sample.origin} if sample.origin != NO_LABEL else {}
         about |= {"speaker_split": speaker_split} if speaker_split != sample.split else {}
         members, spans = {"json": json.dumps(about).encode(), **sample.members}, {}
         self._checksum = zlib.crc32(sample.split.encode(), self._checksum)
@@ -147,7 +157,7 @@ class ShardWriter:
                 tar.addfile(member, file)
         self._rows.extend([len(self._shards), SPLITS.index(sample.split)])
         self._rows.extend([sample.group, sample.label, sample.length, sample.fingerprint])
-        self._rows.extend([sample.fold, SPLITS.index(speaker_split)])
+        self._rows.extend([sample.fold, sample.origin, SPLITS.index(speaker_split)])
         self._rows.extend(chain(*(spans.get(each, (0, 0)) for each in self._extensions)))
         self._samples += 1
 

@@ -99,6 +99,8 @@ class Bench:
         fingerprints = shards.index["fingerprint"]
         return result_of(checkpoint, self.description, rows, fingerprints[self.tested]) | {
             "interval_over": {self._over: len(np.unique(self._clusters[self.tested]))},
+            "split": None if task == "speaker" else shards.manifest.split,
+            "test_files_related_to_train": len(shards.shared_in_test(task, shards.origins)),
             "test_speakers_in_train": shared_speakers(shards, task),
             "test_files_copied_in_train": len(shards.shared_in_test(task, fingerprints)),
         }

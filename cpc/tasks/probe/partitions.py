@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.files.splitting import TEST_SHARE, deal, hold_out
+from cpc.data.files.splitting import TEST_SHARE, deal, hold_out, link
 from cpc.data.shards import Integers, Shards
 from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
@@ -60,6 +60,11 @@ def clusters_of(shards: Shards, task: str, tested: Integers) -> tuple[str, Integ
     speakers = shards.classes_of("speaker")
     if task != "speaker" and len(set(speakers[tested].tolist()) - {NO_LABEL}) > 1:
         return "speakers", speakers - NO_LABEL
+    origins = shards.origins
+    if len(np.unique(origins[tested])) > 1:  # A file with no group is one of its own.
+        return "groups", np.where(
+            origins == NO_LABEL, origins.max() + 1 + np.arange(len(origins)), origins
+        )
     return "files", np.arange(len(speakers))
 
 
@@ -76,7 +81,7 @@ def _draw_dev(labelling: Labelling, train: Integers, seed: int) -> NDArray[np.bo
         if is_dev.any():
             return is_dev
     share = min(TEST_SHARE, labelling.most_dev_files / len(train))
-    _, firsts, copies = np.unique(
-        shards.index["fingerprint"][train], return_index=True, return_inverse=True
-    )
-    return hold_out(strata, firsts[copies], share=share, seed=seed)
+    copies = shards.index["fingerprint"][train].tolist()
+    origins = [None if each == NO_LABEL else each for each in shards.origins[train].tolist()]
+    is_dev = hold_out(strata, link(copies, origins), share=share, seed=seed)
+    return is_dev if is_dev.any() else hold_out(strata, link(copies), share=share, seed=seed)

@@ -88,6 +88,8 @@ def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None
     for name, row in result["details"].items():
         figures = (_figure(row.get(key)).rjust(len(title)) for key, title in scores.items())
         print("  ".join([f"  {ROW_NAMES[name]:<15}", *figures]).rstrip())
+    if result.get("split"):
+        print(f"Split: {result['split']}.")
     for kind, count in result["interval_over"].items():
         print(f"The intervals are over {count:,} test {kind}.")
     if folds := result["details"]["cpc"].get("fold_accuracies"):
