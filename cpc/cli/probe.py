@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cpc.cli.parser import Parser
-from cpc.data.files.items import FACTS
-from cpc.data.files.options import add_table_options, chosen_titles
+from cpc.data.files.column_options import add_table_options, chosen_titles
+from cpc.data.files.titles import FACTS
 from cpc.errors import InputError
 from cpc.files import exists
 from cpc.runs.results import TASKS, read_result

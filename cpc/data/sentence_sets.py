@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from cpc.data.files.classes import Classes, number_classes, require_one_spelling
 from cpc.data.files.folders import find_files
-from cpc.data.files.items import FACTS, Item, facts_of
+from cpc.data.files.items import Item, facts_of
 from cpc.data.files.splitting import can_separate_speakers
 from cpc.data.files.tables import Table
 from cpc.data.files.text import read_text
-from cpc.data.files.titles import split_named_in
+from cpc.data.files.titles import FACTS, split_named_in
 from cpc.errors import InputError
 
 # Each set's two files, under each name that they go by.

@@ -12,9 +12,10 @@ from cpc.data.audio.encoding import Encoder
 from cpc.data.audio.transcripts import read_transcripts
 from cpc.data.files.catalogue import Catalogue
 from cpc.data.files.folders import describe_strays, find_files
-from cpc.data.files.items import FACTS, Item
+from cpc.data.files.items import Item
 from cpc.data.files.options import add_catalogue_options
 from cpc.data.files.plan import plan_splits
+from cpc.data.files.titles import FACTS
 from cpc.data.preparing import print_summary, write_shards
 from cpc.data.shards import Integers, Shards
 from cpc.data.shards.manifest import PHONES, TRANSCRIPT

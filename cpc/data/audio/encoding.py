@@ -29,12 +29,10 @@ class Encoder:
         *,
         skip_bad: bool,
     ) -> None:
-        self._source, self._out, self._alignments, self._skip_bad = (
-            source,
-            out,
-            alignments,
-            skip_bad,
-        )
+        self._source = source
+        self._out = out
+        self._alignments = alignments
+        self._skip_bad = skip_bad
         self._wholes: dict[str, Path | InputError] = {}
 
     def decode_segmented(self, items: Sequence[Item]) -> None:

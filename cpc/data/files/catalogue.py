@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from cpc.data.files.classes import require_one_spelling
+from cpc.data.files.column_options import chosen_titles
 from cpc.data.files.copies import find_mirrors
 from cpc.data.files.items import Item, facts_of, parse_times
 from cpc.data.files.layout import compile_pattern, read_folders
 from cpc.data.files.names import Names, file_column
-from cpc.data.files.options import chosen_titles, wants_draw
+from cpc.data.files.options import wants_draw
 from cpc.data.files.tables import NO_COLUMN, Table
 from cpc.data.files.titles import SPLIT_WORDS, split_named_in
 from cpc.data.shards.manifest import SPLITS

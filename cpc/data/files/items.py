@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cpc.data.files.tables import MISSING, Row, Table
-from cpc.data.files.titles import split_named_in
+from cpc.data.files.titles import FACTS, split_named_in
 from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError
 
-FACTS = ("label", "speaker", "group", "split", "fold", "text")
 TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import count
 
-from cpc.data.files.items import FACTS, Item
-from cpc.data.files.titles import SPLIT_WORDS, split_named_in
+from cpc.data.files.items import Item
+from cpc.data.files.titles import FACTS, SPLIT_WORDS, split_named_in
 from cpc.errors import InputError
 
 UNLABELLED = ("unlabelled", "unlabeled")

@@ -60,7 +60,7 @@ def file_column(table: Table, names: Names, *, is_list: bool = False) -> int | N
 
     A list with no header may have a whole name on each line, and is then left with that one column.
     """
-    lines = table.lines if is_list and not table.has_header else []
+    lines = table.whole_lines() if is_list and not table.has_header else []
     if any(names.candidates(row.cells[0]) for row in lines):
         table.rows, table.columns = lines, [0]
     titled = table.titled("file")

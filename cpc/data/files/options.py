@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from cpc.data.files.titles import TITLES
+from cpc.data.files.column_options import add_table_options
 from cpc.data.shards.manifest import SPLITS
 
 
@@ -30,18 +30,6 @@ def add_catalogue_options(parser: ArgumentParser, roles: Sequence[str]) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--by_speaker", action="store_true", help="one split by speaker, even of few speakers")
     add("--by_file", action="store_true", help="test on speakers that are also trained on")
-
-
-def add_table_options(parser: ArgumentParser, roles: Sequence[str]) -> None:
-    add = parser.add_argument_group("a table's columns, if unclear (a title, or none)").add_argument
-    for role in roles:
-        add(f"--{role}_column", metavar="TITLE")
-    add("--tag_separator", metavar="MARK", help="between a cell's several labels, or none")
-
-
-def chosen_titles(options: Namespace) -> dict[str, str]:
-    """The title that the user gave for each role."""
-    return {role: title for role in TITLES if (title := getattr(options, f"{role}_column", None))}
 
 
 def wants_draw(options: Namespace) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cpc.data.files.text import SEPARATORS, read_text
+from cpc.data.files.text import numbered_lines, read_text
 from cpc.data.files.titles import plain_title, role_of
 from cpc.errors import InputError
 
@@ -33,12 +33,7 @@ class Table:
     def __init__(self, path: Path, chosen: Mapping[str, str]) -> None:
         self.path, self._chosen = path, chosen
         self._chosen_roles = {plain_title(title): role for role, title in chosen.items()}
-        text = read_text(path)
-        self.lines = [
-            Row(number, [line.strip(SEPARATORS)])
-            for number, line in enumerate(text.split("\n"), start=1)
-            if line.strip(SEPARATORS)
-        ]
+        text = self._text = read_text(path)
         rows = max((_parse(text, delimiter) for delimiter in "\t;,|"), key=_regular_rows)
         if not _regular_rows(rows) and text.count('"') % 2:
             raise InputError(f"{path} has a quotation mark with no twin; close every quote.")
@@ -63,6 +58,10 @@ class Table:
             row.cells.extend([""] * (width - len(row.cells)))
         # A column with no title holds row numbers, and an empty one holds nothing.
         self.columns = [n for n in range(width) if self.titles[n] and any(self.cells(n))]
+
+    def whole_lines(self) -> list[Row]:
+        """Each line as a row of one cell."""
+        return [Row(number, [line]) for number, line in numbered_lines(self._text)]
 
     def where(self, row: Row) -> str:
         return f"{self.path}, line {row.line}"

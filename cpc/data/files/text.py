@@ -24,6 +24,12 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Yield where each line is, for messages, and the line, less any separators at its ends."""
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in numbered_lines(read_text(path)):
+        yield f"{path}, line {number}", line
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each line that holds more than separators, with its number from 1."""
+    for number, line in enumerate(text.split("\n"), start=1):
         if line := line.strip(SEPARATORS):
-            yield f"{path}, line {number}", line
+            yield number, line

@@ -17,6 +17,7 @@ TITLES = {
     "end": "end endtime offset stop",
     "text": "text sentence transcript transcription review question headline tweet utterance",
 }
+FACTS = ("label", "speaker", "group", "split", "fold", "text")  # The roles that an Item holds.
 ROLES = {title: role for role, titles in TITLES.items() for title in titles.split()}
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),

@@ -51,7 +51,7 @@ def label_in_order(path: Path, images: Sequence[Item], labels: Sequence[str]) ->
     names = [image.name for image in images]
     endings = [re.search(r"_val_(\d{8})\.\w+$", name) for name in names]
     lines = [int(ending[1]) - 1 for ending in endings if ending]
-    if not names or len(lines) < len(names) or not 0 <= min(lines) <= max(lines) < len(labels):
+    if len(lines) < len(names) or not 0 <= min(lines) <= max(lines) < len(labels):
         if len(labels) != len(names):
             raise InputError(
                 f"{path} has {len(labels):,} labels for {len(names):,} images; give one for each."

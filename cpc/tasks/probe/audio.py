@@ -55,7 +55,7 @@ class AudioLabelling(Labelling):
     ) -> Tensor:
         """The label, or NO_LABEL, of each frame [items, frames] of crops from `starts`."""
         targets = np.full((len(items), samples // encoder.hop), NO_LABEL)
-        for number in np.flatnonzero(self.shards.has_labels(self.task)[items]):
+        for number in np.flatnonzero(self.is_labelled[items]):
             frames, labels = self.frames_and_labels(items[number], encoder, start=starts[number])
             inside = (frames >= 0) & (frames < targets.shape[1])
             targets[number, frames[inside]] = labels[inside]
@@ -108,7 +108,7 @@ class RecordingLabelling(AudioLabelling):
             sums[item] = sums.get(item, 0) + features.sum(dim=0, dtype=torch.float64)
             if is_last:
                 mean = (sums.pop(item) / max(1, first + len(features))).float()
-                label = self.shards.index["label"][item]
+                label = self.item_classes[item]
                 yield 1, Labelled(mean[None], torch.tensor([label]), torch.tensor([item]))
 
 

@@ -35,6 +35,12 @@ class Classifier(pl.LightningModule):
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean).mul_(self.scale)
 
+    def principal_axes(self, sample: Tensor) -> tuple[Tensor, Tensor]:
+        """The variances [dim] and axes [dim, dim] of the standardised `sample`, in float64."""
+        standard = self.standardise(sample)
+        variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(sample))
+        return variances, axes
+
     def logits(self, features: Tensor) -> Tensor:
         """[heads, classes, rows]."""
         raise NotImplementedError
@@ -71,8 +77,7 @@ class Probe(Classifier):
         super().__init__(sample, penalties)
         self._emphasis = emphasis
         self.register_buffer("tags", None if tags is None else tags.float())
-        standard = self.standardise(sample)
-        variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(sample))
+        variances, axes = self.principal_axes(sample)
         self.register_buffer("whitener", (axes * (variances + 1e-3).rsqrt()).float())
         heads, dim = len(penalties), sample.shape[1]
         self.weight = nn.Parameter(torch.zeros(heads, hidden or classes, dim))

@@ -26,8 +26,7 @@ class Components(Classifier):
 
     def __init__(self, sample: Tensor, penalties: Sequence[float]) -> None:
         super().__init__(sample, penalties)
-        standard = self.standardise(sample)
-        variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(sample))
+        variances, axes = self.principal_axes(sample)
         self.register_buffer("axes", axes.to(sample))
         self.register_buffer("variances", F.pad(variances.clamp(min=0).to(sample), (0, 1), value=1))
 

@@ -161,11 +161,13 @@ class Bench:
             best = int(np.argmax([self.metric.score(dev) for dev in devs]))
             if len(self.partitions) > 1:  # A fold is tested after training on all the others.
                 train, probe = fitted(np.union1d(partition.train, partition.dev))
-            pieces, neighbours = features(partition.test, "test"), None
+            pieces: Iterable[Labelled]
             if self.labelling.unit == "image" and self._tags is None:
-                test = FeatureStore(files.enter_context(TemporaryFile()), pieces)
+                test = stored(partition.test, "test")
                 pieces = test.in_order(BATCH_ROWS)
                 neighbours = neighbour_accuracy(train, test, probe.standardise, self.device)
+            else:
+                pieces, neighbours = features(partition.test, "test"), None
             (answers,) = self.metric.of_heads(probe, pieces, slice(best, best + 1))
         counts = sum(ranks.from_all(train.label_counts), Counter[int]())
         commonest = max(sorted(counts), key=counts.__getitem__)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from cpc.data.shards import Integers, Shards
@@ -76,10 +78,14 @@ class Labelling(ABC):
     def item_classes(self) -> Integers:
         return self.shards.classes_of(self.task)
 
+    @cached_property
+    def is_labelled(self) -> NDArray[np.bool_]:
+        return self.shards.has_labels(self.task)
+
     def items(self, split: str) -> Integers:
         """The items of `split` that have labels."""
         items = self.shards.items(split, self.task)
-        return items[self.shards.has_labels(self.task)[items]]
+        return items[self.is_labelled[items]]
 
     @abstractmethod
     def plain_network(self) -> Network: ...

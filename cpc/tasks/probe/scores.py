@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from sklearn.metrics import average_precision_score
 
 from cpc.data.shards import Integers
 from cpc.runs.results import by_class
@@ -103,5 +102,8 @@ def tag_matrix(label_sets: Sequence[Sequence[int]], classes: int) -> NDArray[np.
 
 
 def _average_precisions(truth: NDArray[np.bool_], scores: NDArray[Any]) -> dict[int, float]:
+    # Pretraining imports this package too, and should not wait for scikit-learn.
+    from sklearn.metrics import average_precision_score
+
     present = np.flatnonzero(truth.any(axis=0)).tolist()
     return {tag: float(average_precision_score(truth[:, tag], scores[:, tag])) for tag in present}

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
@@ -65,11 +65,16 @@ class SentenceBench:
             self._baselines["tfidf"] = self._row(
                 "TF-IDF", lambda own: partial(tfidf_answers, own.data.sentences, own.truth)
             )
-        rows = {"cpc": own, "random": self._baselines[key], "tfidf": self._baselines["tfidf"]}
-        rows[MAJORITY] = self._row(MAJORITY, lambda own: own.majority_answers)
+            self._baselines[MAJORITY] = self._row(MAJORITY, lambda own: own.majority_answers)
+        rows = {"cpc": own, "random": self._baselines[key]}
+        rows |= {name: self._baselines[name] for name in ("tfidf", MAJORITY)}
+        return result_of(checkpoint, self.description, rows) | self._about_splits
+
+    @cached_property
+    def _about_splits(self) -> dict[str, Any]:
         speakers, copies = map(sum, zip(*(own.overlaps() for own in self._sets), strict=True))
         clusters = sum(len(np.unique(own.clusters)) for own in self._sets)
-        return result_of(checkpoint, self.description, rows) | {
+        return {
             "interval_over": {self._sets[0].interval_over: clusters},
             "test_speakers_in_train": speakers,
             "test_files_copied_in_train": copies,

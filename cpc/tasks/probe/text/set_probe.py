@@ -26,9 +26,10 @@ class SetProbe:
         self.truth: NDArray[Any] = (
             tag_matrix(label_sets, len(names))[labels] if label_sets else labels
         )
-        self._speakers = link(data.speakers or [None] * len(labels))
+        speakers = data.speakers
+        self._speakers = link(speakers or [None] * len(labels))
         self.clusters = self._speakers[self.scheme.is_tested]
-        self.interval_over = "speakers" if data.speakers else "sentences"
+        self.interval_over = "speakers" if speakers else "sentences"
 
     def figures(self, solve: Solver) -> dict[str, Any]:
         dev_score, answers = cross_validate(self.scheme, solve, self._score)
