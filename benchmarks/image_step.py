@@ -30,7 +30,7 @@ from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import FlopCounterMode
 from cpc.cli.fit import FitCLI
 from cpc.hardware import has_fast_bf16
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.step import TrainingStep
 cli = FitCLI(sys.argv[1:])
 device, images = cli.trainer.strategy.root_device, cli.datamodule.batches()[0].inputs
 model, images = cli.model.to("meta"), images.to("meta")

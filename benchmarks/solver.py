@@ -10,7 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from cpc.cli.quiet import quiet_lightning
 from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.probe import Bench, Protocol
+from cpc.tasks.probe.linear.evaluation import LinearProbe
+from cpc.tasks.probe.settings import ProbeSettings
 
 
 def main() -> None:
@@ -23,7 +24,7 @@ def main() -> None:
 
     print_header("Task", "Penalty", "cpc probe", "scikit-learn", "Its iterations")
     for task in sorted(shards.manifest.classes):
-        bench = Bench(shards, Protocol(task=task))
+        bench = LinearProbe(shards, ProbeSettings(task=task))
         network = bench.network(checkpoint, checkpoint.backbone())
         ours = bench.probe("cpc", network)
         (train, train_labels, _), (test, test_labels, _) = (

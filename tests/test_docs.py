@@ -11,7 +11,7 @@ import pytest
 
 from cpc.cli import main
 from cpc.data.audio.synthetic import write_corpus
-from cpc.tasks.probe import evaluation
+from cpc.tasks.probe.linear import evaluation
 from tests.data.pictures import write_stripes
 from tests.data.recordings import textgrid
 from tests.data.stories import labelled, write_books, write_sets

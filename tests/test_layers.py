@@ -27,6 +27,8 @@ def test_imports_only_go_down(layer):
     barred = [f"cpc.{higher}" for higher in LAYERS[: LAYERS.index(layer)]]
     if layer in ("contrast", "bounds", "models"):
         barred += ["pytorch_lightning", "lightning", "wandb", "cpc.data"]
+    if layer in ("contrast", "bounds"):
+        barred += ["cpc.models"]
     found = list(imports(layer))
     assert found and not [name for name in found if name.startswith(tuple(barred))]
 

@@ -11,7 +11,7 @@ import torch
 
 from cpc import cgroups, hardware, threads
 from cpc.cli import memory
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.step import TrainingStep
 from tests.cli.jobs import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")

@@ -26,8 +26,8 @@ def main(argv: list[str]) -> None:
     from cpc.cli.quiet import plain_lightning
     from cpc.hardware import has_fast_bf16, keep_freed_memory
     from cpc.runs.launch import launched
-    from cpc.tasks.check import Verdict, check_gathered_gradients, check_tuned_steps
-    from cpc.tasks.probe import Machine
+    from cpc.tasks.pretrain.self_check import Verdict, check_gathered_gradients, check_tuned_steps
+    from cpc.tasks.training.devices import Devices
     from cpc.threads import fit_threads_to_cores
 
     def say(line: str) -> None:
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
     keep_freed_memory()
     fit_threads_to_cores()
     devices = int(options.devices) if options.devices.isdecimal() else options.devices
-    machine = Machine(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
+    machine = Devices(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
     with plain_lightning(), launched(trainer := machine.trainer()):
         device, failed = trainer.strategy.root_device, 0
         use_bf16 = all(ranks.from_all(has_fast_bf16(device.type)))

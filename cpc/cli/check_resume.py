@@ -18,7 +18,7 @@ from cpc.cli import prepare
 from cpc.cli.fit import FitCLI
 from cpc.data.audio.synthetic import write_corpus
 from cpc.errors import Stopped, writing_to
-from cpc.tasks.check import Verdict
+from cpc.tasks.pretrain.self_check import Verdict
 
 STEPS, SIGNAL_STEP = 16, 3
 TINY = [

@@ -12,8 +12,9 @@ from cpc.files import exists
 from cpc.runs.results import TASKS, read_result
 
 if TYPE_CHECKING:
-    from cpc.tasks.probe import Machine, Protocol
     from cpc.tasks.probe.result import Evaluator
+    from cpc.tasks.probe.settings import ProbeSettings
+    from cpc.tasks.training.devices import Devices
 
 
 def main(argv: list[str]) -> None:
@@ -23,13 +24,14 @@ def main(argv: list[str]) -> None:
     from cpc.hardware import keep_freed_memory
     from cpc.report.confusion import write_confusion
     from cpc.runs.launch import launched
-    from cpc.tasks.probe import Machine, Protocol
     from cpc.tasks.probe.reporting import probe_run
+    from cpc.tasks.probe.settings import ProbeSettings
+    from cpc.tasks.training.devices import Devices
     from cpc.threads import fit_threads_to_cores
 
     keep_freed_memory()
     fit_threads_to_cores()
-    protocol = Protocol(
+    protocol = ProbeSettings(
         task=options.task,
         features=options.features,
         alignment=options.alignment,
@@ -38,7 +40,7 @@ def main(argv: list[str]) -> None:
         seed=options.seed,
     )
     devices = int(options.devices) if options.devices.isdecimal() else options.devices
-    machine = Machine(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
+    machine = Devices(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
     with plain_lightning():
         bench = _bench(options, protocol, machine)
         with launched(machine.trainer()):
@@ -53,11 +55,11 @@ def main(argv: list[str]) -> None:
                 )
 
 
-def _bench(options: Namespace, protocol: "Protocol", machine: "Machine") -> "Evaluator":
+def _bench(options: Namespace, protocol: "ProbeSettings", machine: "Devices") -> "Evaluator":
     from cpc.data.sentence_sets import read_sets
     from cpc.data.shards import Shards
     from cpc.data.shards.manifest import MANIFEST
-    from cpc.tasks.probe import Bench
+    from cpc.tasks.probe.linear.evaluation import LinearProbe
 
     data, sets = options.data, []
     if options.task == "label" and data.exists() and not (data / MANIFEST).exists():
@@ -66,14 +68,16 @@ def _bench(options: Namespace, protocol: "Protocol", machine: "Machine") -> "Eva
         raise InputError("--text_column and its like are for a table of sentences; drop them.")
     if not sets and options.task != "next":
         steps = options.supervised
-        return Bench(Shards(data), protocol, machine, supervised_steps=steps, trust=options.trust)
+        return LinearProbe(
+            Shards(data), protocol, machine, supervised_steps=steps, trust=options.trust
+        )
 
-    from cpc.tasks.probe.text import NextSentenceBench, SentenceBench
+    from cpc.tasks.probe.text import NextSentenceProbe, SentenceProbe
 
     if options.supervised or (trainer := machine.trainer()).world_size > 1:
         raise InputError("a probe of text takes neither --supervised nor several processes.")
     shared = protocol, trainer.strategy.root_device, options.trust
-    return SentenceBench(sets, *shared) if sets else NextSentenceBench(Shards(data), *shared)
+    return SentenceProbe(sets, *shared) if sets else NextSentenceProbe(Shards(data), *shared)
 
 
 def _parse(argv: list[str]) -> Namespace:

@@ -5,6 +5,6 @@ share negatives, R rows of a group (its targets), C columns of a group (its cand
 """
 
 from cpc.contrast.negatives import Negatives
-from cpc.contrast.objective import Loss, Objective, Outcome
+from cpc.contrast.objective import Loss, Objective, ObjectiveOutput
 
-__all__ = ["Loss", "Negatives", "Objective", "Outcome"]
+__all__ = ["Loss", "Negatives", "Objective", "ObjectiveOutput"]

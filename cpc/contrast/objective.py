@@ -9,18 +9,18 @@ from torch import Tensor, nn
 
 from cpc import ranks
 from cpc.bounds import NWJ_CAP, Rows, i_alpha_rows, infonce_rows, nwj_rows
-from cpc.contrast.gather import pooled
+from cpc.contrast.gather import gather_pool
 from cpc.contrast.negatives import Candidates, Negatives, choose_candidates, sequences_per_pool
 from cpc.contrast.scoring import score
 from cpc.contrast.shifts import has_past, shift_each, shifted_views
 from cpc.errors import InputError, require_positive
-from cpc.models.interfaces import DIRECTIONS, PADDING, require_directions
+from cpc.positions import DIRECTIONS, PADDING, require_directions
 
 Loss = Literal["infonce", "nwj", "i_alpha"]
 BASELINE_WIDTH = 128
 
 
-class Outcome(NamedTuple):
+class ObjectiveOutput(NamedTuple):
     """The loss to minimise, and detached figures [K] for each step ahead."""
 
     loss: Tensor
@@ -97,7 +97,7 @@ class Objective(nn.Module):
         self.baseline = _Baseline(context_dim, steps, directions) if has_baseline else None
         self.cap = NWJ_CAP if loss == "nwj" or (loss == "i_alpha" and alpha == 0) else None
 
-    def forward(self, c: Tensor, z: Tensor, segment: Tensor | None = None) -> Outcome:
+    def forward(self, c: Tensor, z: Tensor, segment: Tensor | None = None) -> ObjectiveOutput:
         """Contrast `c` [B, *S, Dc] with `z` [B, *S, Dz].
 
         `segment` [B, *S] numbers the sequences along axis 1; no prediction crosses a change in it,
@@ -118,8 +118,8 @@ class Objective(nn.Module):
         real = segment != PADDING
         c, z = (each.where(real[..., None], 0) for each in (c, z))
         z = self.targets(z)
-        if (lenders := self.pool(len(z)) // len(z)) > 1:
-            z, real = pooled(z, lenders), pooled(real, lenders)
+        if (ranks_per_pool := self.pool(len(z)) // len(z)) > 1:
+            z, real = gather_pool(z, ranks_per_pool), gather_pool(real, ranks_per_pool)
         candidates = self.candidates(real.flatten(1), borrowed=len(z) - len(c))
         # A row is indexed by its target, so its context lies `shift` flat positions before. The
         # farthest step comes first, since shifted views of one tensor can only run that way.
@@ -150,7 +150,9 @@ class Objective(nn.Module):
             weight = ranks.count() if self.gather else 1
             loss = weight * (step_sums / overall.clamp(min=1)).sum()
             loss = loss / (overall > 0).sum().clamp(min=1)
-        return Outcome(loss, step_loss.detach().flip(0), step_accuracy.flip(0), predictions.flip(0))
+        return ObjectiveOutput(
+            loss, step_loss.detach().flip(0), step_accuracy.flip(0), predictions.flip(0)
+        )
 
     def targets(self, z: Tensor) -> Tensor:
         """What the heads predict of `z` [..., Dz]."""

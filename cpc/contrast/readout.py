@@ -13,7 +13,7 @@ from torch import Tensor
 from cpc.bounds import Rows, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
 from cpc.contrast.objective import Objective
 from cpc.contrast.shifts import has_past
-from cpc.models import PADDING
+from cpc.positions import PADDING
 
 ALPHA = 0.1
 # A few thousand reference latents cannot fix a row's offset for scores much above their log.

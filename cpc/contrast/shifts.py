@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.errors import InputError
-from cpc.models.interfaces import DIRECTIONS, PADDING, Direction
+from cpc.positions import DIRECTIONS, PADDING, Direction
 
 
 def has_past(segment: Tensor, steps: range, direction: Direction = DIRECTIONS[0]) -> Tensor:

@@ -7,7 +7,7 @@ from cpc.models.agent import Agent, Policy
 from cpc.models.backbone import Backbone, Features, StreamState
 from cpc.models.convnet import ConvNetEncoder
 from cpc.models.grid import PixelCNNContext, RowGRUContext
-from cpc.models.interfaces import PADDING, AudioEncoder, Context, Encoder, State
+from cpc.models.interfaces import AudioEncoder, Context, Encoder, State
 from cpc.models.observations import ObservationEncoder
 from cpc.models.patches import ImageEncoder, PixelEncoder
 from cpc.models.recurrent import GRUContext, LSTMContext
@@ -16,6 +16,7 @@ from cpc.models.sentences import SentenceEncoder
 from cpc.models.spectral import LogMelEncoder, MFCCEncoder
 from cpc.models.transformer import TransformerContext
 from cpc.models.waveform import WaveformEncoder
+from cpc.positions import PADDING
 
 __all__ = [
     "PADDING",

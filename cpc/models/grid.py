@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpc.errors import InputError, require_positive
-from cpc.models.interfaces import DIRECTIONS, Context, Direction, State, require_directions
+from cpc.models.interfaces import Context, State
+from cpc.positions import DIRECTIONS, Direction, require_directions
 
 
 class _GridContext(Context):

@@ -2,41 +2,17 @@
 
 import inspect
 from abc import ABCMeta, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpc.errors import InputError, require_positive
+from cpc.positions import PADDING
 
-PADDING = -1  # The segment number of a position that holds no data.
 LOUDEST = 16  # Lets filters overshoot, and noise stand in for audio, but not integer scale.
 State = tuple[Tensor, ...]
-
-
-class Direction(NamedTuple):
-    """A way through the positions of [B, *S, ...]."""
-
-    axis: int
-    sign: int
-
-    def turn(self, x: Tensor) -> Tensor:
-        """Rearrange `x` so that this way runs forwards along axis 1."""
-        return (x.flip(self.axis) if self.sign < 0 else x).transpose(1, self.axis)
-
-    def turn_back(self, x: Tensor) -> Tensor:
-        x = x.transpose(1, self.axis)
-        return x.flip(self.axis) if self.sign < 0 else x
-
-
-# Down, which for a sequence is forwards; then right, up and left.
-DIRECTIONS = Direction(1, 1), Direction(2, 1), Direction(1, -1), Direction(2, -1)
-
-
-def require_directions(count: int) -> None:
-    if count not in (1, 2, 4):
-        raise InputError(f"directions={count} must be 1, 2 or 4; change it.")
 
 
 class _RemembersArguments(ABCMeta):
@@ -52,7 +28,7 @@ class _RemembersArguments(ABCMeta):
         return part
 
 
-class Part(nn.Module, metaclass=_RemembersArguments):
+class Component(nn.Module, metaclass=_RemembersArguments):
     """A module of output width `dim` that a checkpoint can rebuild from its `arguments`."""
 
     arguments: dict[str, Any]
@@ -63,7 +39,7 @@ class Part(nn.Module, metaclass=_RemembersArguments):
         self.dim = int(dim)  # A NumPy integer would not load from a checkpoint.
 
 
-class Encoder(Part):
+class Encoder(Component):
     """Maps inputs to latents z [B, *S, Dz]. No normalisation may span the batch or time."""
 
     overlap = 0  # How many nearest positions share so much input that none may be a target.
@@ -164,7 +140,7 @@ def _require_audio(audio: Tensor, *, least: int) -> None:
         )
 
 
-class Context(Part):
+class Context(Component):
     """Summarises latents causally along axis 1. Its constructor takes Dz as first argument."""
 
     reads_sequences = False  # True if it can read nothing but [B, T, Dz].

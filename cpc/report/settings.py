@@ -9,7 +9,7 @@ from typing import Any
 from cpc.report.drawing import printable
 from cpc.runs.resume import FREE_TO_CHANGE
 from cpc.runs.wandb_log import loss_name
-from cpc.tasks.schedule import rate_factor
+from cpc.tasks.training.schedule import rate_factor
 
 NO_DIFFERENCE = {"seed_everything", "model.compile", "trainer.devices", "trainer.num_nodes"}
 EXTENDED = "extended after step"

@@ -17,7 +17,7 @@ import torch
 from cpc import __version__, models
 from cpc.contrast import Objective
 from cpc.errors import InputError
-from cpc.models.interfaces import Part
+from cpc.models.interfaces import Component
 from cpc.runs.files import LAST_CHECKPOINT
 
 VERSION = 1
@@ -38,11 +38,11 @@ def describe(backbone: models.Backbone) -> dict[str, Any]:
     }
 
 
-def is_bundled(part: Part) -> bool:
+def is_bundled(part: Component) -> bool:
     return getattr(models, type(part).__name__, None) is type(part)
 
 
-def _describe(part: Part) -> dict[str, Any]:
+def _describe(part: Component) -> dict[str, Any]:
     module = models.__name__ if is_bundled(part) else type(part).__module__
     class_path = f"{module}.{type(part).__qualname__}"
     try:
@@ -154,7 +154,7 @@ class Checkpoint:
             context = self._build(self.about["context"], models.Context, trust)  # type: ignore[type-abstract]
         return models.Backbone(encoder, context).eval().requires_grad_(False)
 
-    def _build[P: Part](self, spec: dict[str, Any], base: type[P], trust: Sequence[str]) -> P:
+    def _build[P: Component](self, spec: dict[str, Any], base: type[P], trust: Sequence[str]) -> P:
         module, _, name = spec["class_path"].rpartition(".")
         trusted = [trust] if isinstance(trust, str) else trust
         if module != models.__name__ and not any(f"{module}.".startswith(f"{t}.") for t in trusted):

@@ -1,1 +1,1 @@
-"""LightningModules: pretraining and probes."""
+"""What the commands do: pretraining, agents, probes, embedding and MI estimation."""

@@ -37,9 +37,9 @@ def test_wrong_arithmetic_and_a_wrong_resume_fail(monkeypatch, capsys):
 def test_ranks_that_drop_each_others_gradients_fail(start_ranks):
     forgetful = """
 from cpc.contrast import gather, objective
-objective.pooled = lambda local, lenders: gather.pooled(local.detach(), lenders)
+objective.pooled = lambda local, ranks_per_pool: gather.gather_pool(local.detach(), ranks_per_pool)
 from cpc.cli import check_resume
-from cpc.tasks.check import Verdict
+from cpc.tasks.pretrain.self_check import Verdict
 check_resume.check_resume = lambda _: Verdict("resume", None, "")
 """
     arguments = ["check", "--trainer.devices", 2, "--trainer.accelerator=cpu"]

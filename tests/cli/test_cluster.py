@@ -10,7 +10,7 @@ from cpc.cli import main
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
 from cpc.runs.resume import differences
-from cpc.tasks.probe import evaluation
+from cpc.tasks.probe.linear import evaluation
 from tests.cli.jobs import eventually, fault, free_port
 from tests.cli.outputs import assert_same_run, metrics, weights
 
@@ -168,7 +168,7 @@ def test_a_mismatch_with_the_launcher_stops_at_the_start(
 def test_a_probe_counts_each_frame_once_on_more_ranks_than_files(
     run, shards, tmp_path, start_ranks, monkeypatch
 ):
-    quick = "from cpc.tasks.probe import evaluation; evaluation.MIN_STEPS = 150"
+    quick = "from cpc.tasks.probe.linear import evaluation; evaluation.MIN_STEPS = 150"
     monkeypatch.setattr(evaluation, "MIN_STEPS", 150)
     command = ["probe", str(run), "--data", str(shards), "--task", "phone", "--supervised", "2"]
     assert main([*command, "--out", str(tmp_path / "one"), "--trainer.accelerator", "cpu"]) == 0

@@ -13,7 +13,7 @@ from cpc.contrast import Loss, Negatives
 from cpc.data.decoders import AudioWindows
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.step import TrainingStep
 from tests.cli.outputs import metrics, weights
 
 
@@ -177,7 +177,7 @@ def test_a_users_own_config_file_is_never_overwritten(fit_arguments, tmp_path, r
 def test_a_run_that_ends_worse_than_chance_is_marked(
     fit_arguments, shards, tmp_path, caplog, capsys, monkeypatch
 ):
-    monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 10)
+    monkeypatch.setattr("cpc.tasks.probe.linear.evaluation.MIN_STEPS", 10)
     options = ["--model.identity", 50, "--model.learning_rate", 1e-9]
     assert main(fit_arguments(tmp_path, *options)) == 0
     assert "Warning: this run is worse than chance" in caplog.text

@@ -11,8 +11,8 @@ from cpc import models
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.report.neighbours import nearest
-from cpc.tasks import plan
-from cpc.tasks.probe import evaluation
+from cpc.tasks.pretrain import plan
+from cpc.tasks.probe.linear import evaluation
 from tests.cli.outputs import metrics, weights
 
 

@@ -20,7 +20,7 @@ def commands(run, shards, fit_arguments, tmp_path, monkeypatch):
     """Each writes to the folder `out`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("cpc.files.LOCK_WAIT_SECONDS", 0.01)
-    monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 10)
+    monkeypatch.setattr("cpc.tasks.probe.linear.evaluation.MIN_STEPS", 10)
     audio = str(shards.parent / "audio")
     return {
         "prepare": ["prepare", "audio", audio, "out"],

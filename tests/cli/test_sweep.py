@@ -14,7 +14,7 @@ from cpc.cli.jobs import Jobs
 from cpc.errors import InputError
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
-from cpc.tasks.probe import evaluation
+from cpc.tasks.probe.linear import evaluation
 from tests.cli.jobs import eventually
 from tests.cli.outputs import metrics
 

@@ -14,7 +14,7 @@ from tests.cli.jobs import fault
 from tests.cli.outputs import metrics
 from tests.cli.wandb_server import serving
 
-QUICK_PROBE = "from cpc.tasks.probe import evaluation; evaluation.MIN_STEPS = 20"
+QUICK_PROBE = "from cpc.tasks.probe.linear import evaluation; evaluation.MIN_STEPS = 20"
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_an_agents_trial_of_a_finished_cell_is_not_empty(
     fit_arguments, shards, tmp_path, server, online, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 20)
+    monkeypatch.setattr("cpc.tasks.probe.linear.evaluation.MIN_STEPS", 20)
     folder = tmp_path / "s/nwj_seed1"
     assert main(fit_arguments(folder, "--model.loss=nwj", "--seed_everything=1")) == 0
     assert main([*map(str, probe(folder, shards))]) == 0

@@ -83,7 +83,7 @@ def test_a_stopped_runs_offline_wandb_part_joins_its_continuation(start, tmp_pat
 
 @pytest.mark.parametrize(("kind", "data", "task"), PROBES)
 def test_a_probe_keeps_its_name_protocol_and_figure(kind, data, task, monkeypatch):
-    monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 200)
+    monkeypatch.setattr("cpc.tasks.probe.linear.evaluation.MIN_STEPS", 200)
     (path,) = Path("finished", kind).glob(f"probes/{task}-*.json")
     stored, command = json.loads(path.read_text()), ["--data", data, "--task", task]
     path.unlink()

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from cpc import models
-from cpc.tasks.causality import find_leak
+from cpc.tasks.training.causality import find_leak
 
 
 class Framed(models.AudioEncoder):

@@ -11,8 +11,8 @@ from cpc import models
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
 from cpc.contrast import Objective, scoring
-from cpc.tasks.cuda_graph import GraphedLoss
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.cuda_graph import GraphedLoss
+from cpc.tasks.pretrain.step import TrainingStep
 from tests.cli.outputs import metrics, weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

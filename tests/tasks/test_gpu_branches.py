@@ -15,7 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from cpc import hardware, models
 from cpc.cli import main
 from cpc.cli.fit import FitCLI
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.step import TrainingStep
 from tests.cli.outputs import metrics
 from tests.data.stories import write_sets
 from tests.tasks.pretend_gpu import CUDA, PretendGPU
@@ -32,7 +32,7 @@ class Generator(torch.Generator):
 @pytest.fixture
 def on_gpu(monkeypatch):
     """A context within which every command finds a GPU. A pretend one must also be used."""
-    monkeypatch.setattr("cpc.tasks.probe.evaluation.MIN_STEPS", 20)
+    monkeypatch.setattr("cpc.tasks.probe.linear.evaluation.MIN_STEPS", 20)
 
     @contextmanager
     def pretending():
@@ -40,7 +40,7 @@ def on_gpu(monkeypatch):
             patch.setattr(SingleDeviceStrategy, "root_device", property(lambda _: CUDA))
             patch.setattr(CPUAccelerator, "setup_device", lambda *_: None)
             patch.setattr(torch, "Generator", Generator)
-            patch.setattr("cpc.tasks.plan.total_memory", lambda _: 2**36)
+            patch.setattr("cpc.tasks.pretrain.plan.total_memory", lambda _: 2**36)
             patch.setattr(torch.cuda, "is_available", lambda: False)
             patch.setattr(torch.cuda, "device_count", lambda: 1)
             patch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda _: None)  # It needs cuDNN.
@@ -151,8 +151,8 @@ def test_embedding_agrees_with_the_cpu(request, on_gpu, tmp_path, trained, data,
 @only_pretended
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_cpc_check_holds(on_gpu, monkeypatch, capsys):
-    monkeypatch.setattr("cpc.tasks.check.GraphedLoss", lambda step, *_: step)
-    monkeypatch.setattr("cpc.tasks.check.can_compile", lambda: False)
+    monkeypatch.setattr("cpc.tasks.pretrain.self_check.GraphedLoss", lambda step, *_: step)
+    monkeypatch.setattr("cpc.tasks.pretrain.self_check.can_compile", lambda: False)
     monkeypatch.setattr(hardware, "total_memory", lambda _: 2**36)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Pretend")
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)

@@ -13,10 +13,12 @@ from cpc.cli import main
 from cpc.data.images import pixels
 from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.probe import Bench, Protocol, evaluation, neighbours
-from cpc.tasks.probe.metrics import Accuracy
-from cpc.tasks.probe.sgd import SGDProbe
-from cpc.tasks.probe.store import FeatureStore, Labelled
+from cpc.tasks.probe.linear import evaluation, neighbours
+from cpc.tasks.probe.linear.evaluation import LinearProbe
+from cpc.tasks.probe.linear.metrics import Accuracy
+from cpc.tasks.probe.linear.sgd import SGDProbe
+from cpc.tasks.probe.linear.store import FeatureStore, Labelled
+from cpc.tasks.probe.settings import ProbeSettings
 from tests.data.pictures import write_stripes
 
 CPU = torch.device("cpu")
@@ -36,7 +38,7 @@ def probed(run, shards, out, *options):
 @pytest.mark.parametrize("features", ["z", "c"])
 def test_features_are_the_mean_over_the_grid_of_the_central_crop(image_run, image_shards, features):
     shards, checkpoint = Shards(image_shards), Checkpoint.read(image_run)
-    bench = Bench(shards, Protocol(task="label", features=features))
+    bench = LinearProbe(shards, ProbeSettings(task="label", features=features))
     items, network = shards.items("test"), bench.network(checkpoint, checkpoint.backbone())
     got, labels, _ = map(
         torch.cat, zip(*bench.features("cpc", network, items, "test"), strict=True)
@@ -87,7 +89,7 @@ def test_the_result_has_all_scores_and_baselines(image_run, image_shards, tmp_pa
 
 
 def test_two_ranks_score_as_one_does(image_run, image_shards, tmp_path, start_ranks):
-    quick = "from cpc.tasks.probe import evaluation; evaluation.MIN_STEPS = 60"
+    quick = "from cpc.tasks.probe.linear import evaluation; evaluation.MIN_STEPS = 60"
     command = ["probe", image_run, "--data", image_shards, "--task", "label"]
     command += ["--trainer.devices=2", "--trainer.accelerator=cpu", "--out", tmp_path / "two"]
     jobs = start_ranks(2, command, before=quick)

@@ -17,11 +17,12 @@ from cpc.cli import main
 from cpc.data.audio import phones
 from cpc.data.audio.synthetic import write_corpus
 from cpc.data.shards import Shards
-from cpc.tasks.probe import Protocol, evaluation, store
-from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
-from cpc.tasks.probe.conjugate import SmallProbe
-from cpc.tasks.probe.labelling import WIDE_PENALTIES, Network
-from cpc.tasks.probe.store import FeatureStore, Labelled
+from cpc.tasks.probe.linear import evaluation, store
+from cpc.tasks.probe.linear.audio import AudioLabelling, RecordingLabelling
+from cpc.tasks.probe.linear.conjugate import SmallProbe
+from cpc.tasks.probe.linear.labelling import WIDE_PENALTIES, Network
+from cpc.tasks.probe.linear.store import FeatureStore, Labelled
+from cpc.tasks.probe.settings import ProbeSettings
 from tests.data.recordings import prepare, tone, waveforms, write
 
 CPU = torch.device("cpu")
@@ -118,7 +119,7 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale, is_small):
     mixing = torch.logspace(0, -1.5, 12)[:, None] * torch.randn(12, 12)  # Badly conditioned.
     features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
     features = torch.cat([features, torch.ones(6000, 1)], dim=1)
-    bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
+    bench = evaluation.LinearProbe(Shards(shards), ProbeSettings(task="speaker"))
     if is_small:
         probe = SmallProbe(scale * features, labels, 3, WIDE_PENALTIES)
     else:
@@ -135,7 +136,10 @@ def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
     labels = (features.prod(dim=1) > 0).long()
     data = [Labelled(features, labels, labels)]
     linear, hidden = (
-        fit(evaluation.Bench(Shards(shards), Protocol(task="speaker", hidden=units)), data)
+        fit(
+            evaluation.LinearProbe(Shards(shards), ProbeSettings(task="speaker", hidden=units)),
+            data,
+        )
         for units in (None, 32)
     )
     linear, hidden = (
@@ -145,7 +149,7 @@ def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
 
 
 def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypatch):
-    bench, reads = evaluation.Bench(Shards(shards), Protocol(task="phone")), []
+    bench, reads = evaluation.LinearProbe(Shards(shards), ProbeSettings(task="phone")), []
     assert sorted(np.concatenate(bench.partitions[0])) == list(range(24))
     honest, features = bench.probe("mfcc", bench.labelling.plain_network()), bench.features
 
@@ -163,7 +167,7 @@ def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypa
 
 def test_probing_leaves_the_network_unchanged(run, shards, quick):
     model = cpc.load(run)
-    bench = evaluation.Bench(Shards(shards), Protocol(task="speaker"))
+    bench = evaluation.LinearProbe(Shards(shards), ProbeSettings(task="speaker"))
     bench.probe("cpc", Network(model.encoder, model.context, {}))
     assert not model.encoder.training and not model.context.training
     torch.testing.assert_close(model.cpu().state_dict(), cpc.load(run).state_dict(), rtol=0, atol=0)

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cpc import hardware, models
 from cpc.contrast import Objective, scoring
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.step import TrainingStep
 from tests.models.test_images import ENCODERS as IMAGE_ENCODERS
 
 ENCODERS = [

@@ -17,7 +17,7 @@ from cpc.data.files.classes import number_classes
 from cpc.data.files.items import Item
 from cpc.data.sentence_sets import SentenceSet
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.probe.conjugate import Components
+from cpc.tasks.probe.linear.conjugate import Components
 from cpc.tasks.probe.text import folds, solvers
 from cpc.tasks.probe.text.next_sentence import _hits
 from tests.data.stories import labelled, write_sets

@@ -12,7 +12,7 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 
 from cpc import ranks
-from cpc.contrast import Objective, Outcome
+from cpc.contrast import Objective, ObjectiveOutput
 from cpc.data.environments import Environments, Layout
 from cpc.errors import InputError, require_positive
 from cpc.models import Agent, Backbone, Context, Encoder, ObservationEncoder, Policy
@@ -20,9 +20,9 @@ from cpc.runs import checkpoint as checkpoints
 from cpc.runs.health import NO_PREDICTIONS
 from cpc.tasks.a2c.returns import RewardScale, advantages
 from cpc.tasks.a2c.rollout import Player, Rollout
-from cpc.tasks.causality import require_causal
-from cpc.tasks.monitor import Monitor
-from cpc.tasks.schedule import follow_schedule, require_steps, scheduled
+from cpc.tasks.training.causality import require_causal
+from cpc.tasks.training.monitor import Monitor
+from cpc.tasks.training.schedule import follow_schedule, require_steps, scheduled
 
 FIGURES = "policy_loss", "value_loss", "entropy"
 
@@ -164,7 +164,7 @@ class A2C(pl.LightningModule):
         loss = sum(weight * each for weight, each in zip(self.weights, figures, strict=True))
         return loss + self.cpc_weight * outcome.loss
 
-    def losses(self, rollout: Rollout) -> tuple[list[Tensor], Outcome]:
+    def losses(self, rollout: Rollout) -> tuple[list[Tensor], ObjectiveOutput]:
         """FIGURES, and CPC's outcome."""
         rollout = rollout._replace(rewards=self.reward_scale(rollout.rewards, rollout.ended))
         gains = advantages(rollout, discount=self.discount, trace=self.trace)
@@ -177,7 +177,7 @@ class A2C(pl.LightningModule):
             entropy.mean(),
         ]
         if self.objective is None:
-            return figures, Outcome(gains.new_zeros(()), *gains.new_zeros(3, 0))
+            return figures, ObjectiveOutput(gains.new_zeros(()), *gains.new_zeros(3, 0))
         return figures, self.objective(c, z, rollout.episodes)
 
     def on_train_end(self) -> None:

@@ -20,8 +20,8 @@ from cpc.errors import DivergedError, InputError
 from cpc.hardware import has_fast_bf16
 from cpc.models.convolution import Convolution2d
 from cpc.tasks.mi.sprites import FACTORS, Sprites
-from cpc.tasks.probe.machine import Machine
-from cpc.tasks.schedule import scheduled
+from cpc.tasks.training.devices import Devices
+from cpc.tasks.training.schedule import scheduled
 
 BATCH, PIXEL_NOISE = 64, 0.5
 HELD_OUT, FEWEST = 8000, 1000  # Sprites. Half of the held-out ones fit the regressions.
@@ -93,7 +93,7 @@ def learn(sprites: Sprites, *, steps: int, seed: int, **options: float) -> Outco
         while True:
             yield sprites.images(train[torch.randint(len(train), (BATCH,))])
 
-    Machine().trainer(steps).fit(model, batches())
+    Devices().trainer(steps).fit(model, batches())
     with torch.no_grad():
         codes = [model(sprites.images(each)) for each in held.split(BATCH)]
     means, spreads = torch.cat([e.loc for e in codes]), torch.cat([e.scale for e in codes]).mean(0)

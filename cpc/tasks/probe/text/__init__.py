@@ -1,6 +1,6 @@
 """Probes of sentence encoders."""
 
-from cpc.tasks.probe.text.classes import SentenceBench
-from cpc.tasks.probe.text.next_sentence import NextSentenceBench
+from cpc.tasks.probe.text.classes import SentenceProbe
+from cpc.tasks.probe.text.next_sentence import NextSentenceProbe
 
-__all__ = ["NextSentenceBench", "SentenceBench"]
+__all__ = ["NextSentenceProbe", "SentenceProbe"]

@@ -17,8 +17,8 @@ from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
 from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
-from cpc.tasks.probe.protocol import Protocol
 from cpc.tasks.probe.result import network_of, result_of
+from cpc.tasks.probe.settings import ProbeSettings
 from cpc.tasks.probe.text.folds import Solver
 from cpc.tasks.probe.text.set_probe import SetProbe
 from cpc.tasks.probe.text.solvers import dense_answers, tfidf_answers
@@ -26,7 +26,7 @@ from cpc.tasks.probe.text.solvers import dense_answers, tfidf_answers
 MEANS = ("accuracy", "dev_accuracy", "balanced_accuracy")
 
 
-class SentenceBench:
+class SentenceProbe:
     """A row's accuracy is the mean over the sets."""
 
     supervised_steps = None
@@ -34,7 +34,7 @@ class SentenceBench:
     def __init__(
         self,
         sets: list[SentenceSet],
-        protocol: Protocol,
+        protocol: ProbeSettings,
         device: torch.device,
         trust: Sequence[str],
     ) -> None:

@@ -18,9 +18,9 @@ from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import Result
 from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
-from cpc.tasks.probe.protocol import Protocol
 from cpc.tasks.probe.result import result_of
 from cpc.tasks.probe.scores import accuracy_interval
+from cpc.tasks.probe.settings import ProbeSettings
 from cpc.tasks.probe.text.solvers import WORD
 
 CANDIDATES = 64
@@ -30,11 +30,11 @@ FADING, HISTORY = 0.8, 16  # The baselines' context is a fading sum of the sente
 Scorer = Callable[[list[list[str]]], Any]
 
 
-class NextSentenceBench:
+class NextSentenceProbe:
     supervised_steps = None
 
     def __init__(
-        self, shards: Shards, protocol: Protocol, device: torch.device, trust: Sequence[str]
+        self, shards: Shards, protocol: ProbeSettings, device: torch.device, trust: Sequence[str]
     ) -> None:
         if shards.manifest.modality != "text":
             raise InputError(f"{shards.folder} holds no text; use another --task.")

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cpc.data.shards import Integers
 from cpc.hardware import usable_cores
-from cpc.tasks.probe.conjugate import Components
+from cpc.tasks.probe.linear.conjugate import Components
 from cpc.tasks.probe.text.folds import Masks
 
 PENALTIES = 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4

@@ -7,8 +7,8 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from cpc.data.shards.manifest import NO_LABEL
-from cpc.tasks.probe.labelling import Network
-from cpc.tasks.schedule import scheduled
+from cpc.tasks.probe.linear.labelling import Network
+from cpc.tasks.training.schedule import scheduled
 
 
 class Supervised(pl.LightningModule):

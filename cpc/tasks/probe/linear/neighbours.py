@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cpc import ranks
-from cpc.tasks.probe.store import FeatureStore
+from cpc.tasks.probe.linear.store import FeatureStore
 
 NEIGHBOURS, TEMPERATURE = 20, 0.07
 QUERIES, KEYS = 8192, 2048  # The sides of a tile of similarities.

@@ -6,8 +6,8 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import MultiStepLR
 
-from cpc.tasks.probe.classifier import Classifier
-from cpc.tasks.probe.store import Labelled
+from cpc.tasks.probe.linear.classifier import Classifier
+from cpc.tasks.probe.linear.store import Labelled
 
 BATCH_IMAGES = 2048
 DROPS = 50 / 85, 75 / 85  # The paper has 50,000 steps at 0.1, 25,000 at 0.01 and 10,000 at 0.001.

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cpc.tasks.probe.classifier import Classifier
+from cpc.tasks.probe.linear.classifier import Classifier
 
 MOST_ITERATIONS, TOLERANCE = 100, 1e-6  # The latter is about twice the loss that is left to gain.
 CURVATURE = 0.15  # A usual p (1 - p), for the preconditioner.

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from cpc.errors import InputError, require_positive
 from cpc.runs.results import usual
-from cpc.tasks.probe.audio import Alignment
-from cpc.tasks.probe.labelling import Task
+from cpc.tasks.probe.linear.audio import Alignment
+from cpc.tasks.probe.linear.labelling import Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class ProbeSettings:
     """Results compare only where all of these agree. None means what is usual for the task."""
 
     task: Task

@@ -10,9 +10,9 @@ from torch import Tensor
 from cpc import models, ranks
 from cpc.contrast import Loss, Objective
 from cpc.hardware import can_compile
-from cpc.tasks import agreement
-from cpc.tasks.cuda_graph import GraphedLoss
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain import agreement
+from cpc.tasks.pretrain.cuda_graph import GraphedLoss
+from cpc.tasks.pretrain.step import TrainingStep
 
 BATCH, SAMPLES = 4, 8000
 

@@ -10,7 +10,8 @@ import torch
 
 from cpc import ranks
 from cpc.data.shards import Integers
-from cpc.tasks.probe.classifier import Classifier
+from cpc.tasks.probe.linear.classifier import Classifier
+from cpc.tasks.probe.linear.store import Labelled
 from cpc.tasks.probe.scores import (
     Counts,
     Ranking,
@@ -19,7 +20,6 @@ from cpc.tasks.probe.scores import (
     mean_average_precision,
     precision_figures,
 )
-from cpc.tasks.probe.store import Labelled
 
 
 @dataclass(frozen=True)

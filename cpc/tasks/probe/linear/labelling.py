@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cpc.data.shards import Integers, Shards
 from cpc.errors import InputError
 from cpc.models import Context, Encoder
-from cpc.tasks.probe.store import Labelled
+from cpc.tasks.probe.linear.store import Labelled
 
 Task = Literal["phone", "speaker", "label", "next"]
 WIDE_PENALTIES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # A small set has more features than files.

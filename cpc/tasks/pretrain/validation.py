@@ -16,8 +16,8 @@ from cpc.data.shards import Shards
 from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import DivergedError
 from cpc.models import PADDING, AudioEncoder, Backbone
-from cpc.tasks.probe.audio import AudioLabelling
-from cpc.tasks.probe.labelling import Task
+from cpc.tasks.probe.linear.audio import AudioLabelling
+from cpc.tasks.probe.linear.labelling import Task
 
 REFERENCE_LATENTS = 4096
 TASKS: tuple[Task, ...] = ("phone", "speaker")
@@ -30,7 +30,7 @@ class _Encoded(NamedTuple):
     segment: Tensor
 
 
-class Yardstick:
+class ValidationMetrics:
     """Changes no weight, and draws no random number."""
 
     def __init__(

@@ -22,36 +22,36 @@ from cpc.errors import InputError, require_positive, writing_to
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
-from cpc.tasks.probe.audio import AudioLabelling, RecordingLabelling
-from cpc.tasks.probe.classifier import Classifier, Probe
-from cpc.tasks.probe.conjugate import SmallProbe
-from cpc.tasks.probe.images import ImageLabelling
-from cpc.tasks.probe.labelling import Labelling, Network
-from cpc.tasks.probe.machine import Machine
-from cpc.tasks.probe.metrics import Accuracy, MeanAveragePrecision
-from cpc.tasks.probe.neighbours import neighbour_accuracy
-from cpc.tasks.probe.partitions import Partition, clusters_of, partitions_of, shared_speakers
-from cpc.tasks.probe.protocol import Protocol
+from cpc.tasks.probe.linear.audio import AudioLabelling, RecordingLabelling
+from cpc.tasks.probe.linear.classifier import Classifier, Probe
+from cpc.tasks.probe.linear.conjugate import SmallProbe
+from cpc.tasks.probe.linear.images import ImageLabelling
+from cpc.tasks.probe.linear.labelling import Labelling, Network
+from cpc.tasks.probe.linear.metrics import Accuracy, MeanAveragePrecision
+from cpc.tasks.probe.linear.neighbours import neighbour_accuracy
+from cpc.tasks.probe.linear.partitions import Partition, clusters_of, partitions_of, shared_speakers
+from cpc.tasks.probe.linear.rows import ResultRows, Trial
+from cpc.tasks.probe.linear.sgd import BATCH_IMAGES, SGDProbe
+from cpc.tasks.probe.linear.store import FeatureStore, Labelled
+from cpc.tasks.probe.linear.supervised import Supervised
 from cpc.tasks.probe.result import network_of, result_of
-from cpc.tasks.probe.rows import ResultRows, Trial
 from cpc.tasks.probe.scores import tag_matrix
-from cpc.tasks.probe.sgd import BATCH_IMAGES, SGDProbe
-from cpc.tasks.probe.store import FeatureStore, Labelled
-from cpc.tasks.probe.supervised import Supervised
+from cpc.tasks.probe.settings import ProbeSettings
+from cpc.tasks.training.devices import Devices
 
 BATCH_ROWS, MIN_STEPS = 2048, 1500
 FEW_ROWS = 20_000  # Up to here, a solver that takes all rows at once is the quicker one.
 Features = Callable[[Integers, str], Iterable[Labelled]]  # Of some items, which the string names.
 
 
-class Bench:
+class LinearProbe:
     """The splits and the procedure that a checkpoint and all its baselines share."""
 
     def __init__(
         self,
         shards: Shards,
-        protocol: Protocol,
-        machine: Machine | None = None,
+        protocol: ProbeSettings,
+        machine: Devices | None = None,
         *,
         supervised_steps: int | None = None,
         trust: Sequence[str] = (),
@@ -59,7 +59,7 @@ class Bench:
         require_positive(supervised=supervised_steps)
         self.supervised_steps, self._trust = supervised_steps, trust
         self._baselines: dict[str, dict[str, Any]] = {}  # By network, as they hold for any weights.
-        self.protocol, self.machine = protocol, machine or Machine()
+        self.protocol, self.machine = protocol, machine or Devices()
         self.labelling = _labelling(shards, protocol)
         choices = protocol.settled(self.labelling.unit)
         self.device = self.machine.trainer().strategy.root_device
@@ -235,7 +235,7 @@ def _sample(store: FeatureStore, generator: torch.Generator) -> Tensor:
     return torch.cat(ranks.from_all(own[: round(share * store.buffer_rows)].contiguous()))
 
 
-def _labelling(shards: Shards, protocol: Protocol) -> Labelling:
+def _labelling(shards: Shards, protocol: ProbeSettings) -> Labelling:
     if shards.manifest.modality == "text":
         raise InputError(f"{shards.folder} holds books; use --task next, or --data of sentences.")
     if shards.manifest.modality == "images":

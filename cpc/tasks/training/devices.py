@@ -12,7 +12,7 @@ from cpc.runs.progress import StepProgressBar
 
 
 @dataclass(frozen=True, kw_only=True)
-class Machine:
+class Devices:
     """Lightning's options of the same names. With several processes, use it within `launched`."""
 
     accelerator: str = "auto"

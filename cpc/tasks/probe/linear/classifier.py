@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
-from cpc.tasks.probe.store import Labelled
-from cpc.tasks.schedule import scheduled
+from cpc.tasks.probe.linear.store import Labelled
+from cpc.tasks.training.schedule import scheduled
 
 
 def mean_and_scale(sample: Tensor) -> tuple[Tensor, Tensor]:

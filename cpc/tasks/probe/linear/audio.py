@@ -18,8 +18,8 @@ from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, MFCCEncoder
 from cpc.tasks.extraction import Piece, features_of_recordings
-from cpc.tasks.probe.labelling import WIDE_PENALTIES, Labelling, Network
-from cpc.tasks.probe.store import Labelled
+from cpc.tasks.probe.linear.labelling import WIDE_PENALTIES, Labelling, Network
+from cpc.tasks.probe.linear.store import Labelled
 
 Alignment = Literal["centre", "start"]
 SUPERVISED_BATCH = 8

@@ -13,8 +13,8 @@ from cpc.contrast import Loss
 from cpc.data.decoders import AudioWindows
 from cpc.data.loading.held_out import choose_files
 from cpc.data.loading.module import ShardDataModule
-from cpc.tasks.step import TrainingStep
-from cpc.tasks.yardstick import discriminate, mean_and_error, rankme
+from cpc.tasks.pretrain.step import TrainingStep
+from cpc.tasks.pretrain.validation import discriminate, mean_and_error, rankme
 from tests.cli.outputs import metrics, weights
 from tests.data.elsewhere import flac, write_tar
 from tests.data.recordings import prepare, tone, write

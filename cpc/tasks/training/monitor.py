@@ -14,7 +14,7 @@ from torch.nn.utils import get_total_norm
 from torch.optim import Optimizer
 
 from cpc import ranks
-from cpc.contrast import Outcome
+from cpc.contrast import ObjectiveOutput
 from cpc.errors import DivergedError, InputError
 from cpc.runs.launch import seconds_between_validations
 
@@ -57,7 +57,7 @@ class Monitor(pl.Callback):
         else:
             self.evaluate_every = 0 if self._evaluate_seconds else evaluate_every or default
 
-    def add(self, outcome: Outcome, windows: int) -> None:
+    def add(self, outcome: ObjectiveOutput, windows: int) -> None:
         counts = outcome.step_predictions
         sums = torch.stack([outcome.step_loss, outcome.step_accuracy, torch.ones_like(counts)])
         self._totals = (

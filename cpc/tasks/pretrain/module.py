@@ -14,20 +14,20 @@ from torch.optim import Optimizer
 from tqdm import tqdm
 
 from cpc import ranks
-from cpc.contrast import Loss, Negatives, Objective, Outcome
+from cpc.contrast import Loss, Negatives, Objective, ObjectiveOutput
 from cpc.data.loading.batches import Batch
 from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError, require_positive
 from cpc.models import Backbone, Context, Encoder, SentenceEncoder
 from cpc.runs import checkpoint as checkpoints
-from cpc.tasks import agreement
-from cpc.tasks.causality import require_causal
-from cpc.tasks.cuda_graph import GraphedLoss
-from cpc.tasks.monitor import Monitor
-from cpc.tasks.plan import Plan, make_plan
-from cpc.tasks.schedule import follow_schedule, require_steps, scheduled
-from cpc.tasks.step import TrainingStep
-from cpc.tasks.yardstick import Yardstick
+from cpc.tasks.pretrain import agreement
+from cpc.tasks.pretrain.cuda_graph import GraphedLoss
+from cpc.tasks.pretrain.plan import Plan, make_plan
+from cpc.tasks.pretrain.step import TrainingStep
+from cpc.tasks.pretrain.validation import ValidationMetrics
+from cpc.tasks.training.causality import require_causal
+from cpc.tasks.training.monitor import Monitor
+from cpc.tasks.training.schedule import follow_schedule, require_steps, scheduled
 
 
 class Pretrain(pl.LightningModule):
@@ -124,7 +124,7 @@ class Pretrain(pl.LightningModule):
             evaluate=self._evaluate,
         )
         self._evaluate_every = evaluate_every
-        self._yardstick: Yardstick | None = None
+        self._yardstick: ValidationMetrics | None = None
         self._step: agreement.Step | None = None
 
     @property
@@ -148,7 +148,9 @@ class Pretrain(pl.LightningModule):
         pool = self.objective.pool(self.data.batch_size)
         self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
         if data := self.data.held_out:
-            self._yardstick = Yardstick(self.backbone, self.objective, data, self.data.shards)
+            self._yardstick = ValidationMetrics(
+                self.backbone, self.objective, data, self.data.shards
+            )
 
     def _evaluate(self) -> dict[str, float]:
         if self._yardstick is None:
@@ -201,7 +203,7 @@ class Pretrain(pl.LightningModule):
             return torch.stack(weights).sum()
         if self._step is None:
             self._step = self._build_step(batch)
-        outcome = Outcome(*self._step(batch.inputs, batch.lengths, self._reseed(batch)))
+        outcome = ObjectiveOutput(*self._step(batch.inputs, batch.lengths, self._reseed(batch)))
         self._monitor.add(outcome, len(batch.inputs))
         return outcome.loss
 

@@ -9,7 +9,7 @@ from cpc.data.files.splitting import TEST_SHARE, deal, hold_out, link
 from cpc.data.shards import Integers, Shards
 from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
-from cpc.tasks.probe.labelling import Labelling
+from cpc.tasks.probe.linear.labelling import Labelling
 
 
 class Partition(NamedTuple):

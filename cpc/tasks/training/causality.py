@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from cpc import ranks
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, Context, Encoder
-from cpc.models.interfaces import DIRECTIONS, Direction
-from cpc.tasks.agreement import randomise
+from cpc.positions import DIRECTIONS, Direction
+from cpc.tasks.pretrain.agreement import randomise
 
 TOLERANCE = 1e-4  # Of the outputs' size. Rounding in float32 stays far below it.
 TINY = 0.01

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cpc.tasks.step import TrainingStep
+from cpc.tasks.pretrain.step import TrainingStep
 
 Step = Callable[..., tuple[Tensor, ...]]  # Its first output is the loss.
 # In 16 bits, rounding flips some ReLUs, which moves a gradient by up to a tenth of its length.

@@ -18,8 +18,8 @@ from cpc.hardware import usable_cores
 from cpc.models import PixelEncoder
 from cpc.models.augmentation import mirror_some
 from cpc.tasks.extraction import images_at_once
-from cpc.tasks.probe.labelling import WIDE_PENALTIES, Labelling, Network
-from cpc.tasks.probe.store import Labelled
+from cpc.tasks.probe.linear.labelling import WIDE_PENALTIES, Labelling, Network
+from cpc.tasks.probe.linear.store import Labelled
 
 SUPERVISED_BATCH = 64
 

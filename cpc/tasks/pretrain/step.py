@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from cpc.contrast import Objective, Outcome
+from cpc.contrast import Objective, ObjectiveOutput
 from cpc.models import Backbone
 
 
@@ -27,7 +27,7 @@ class TrainingStep(nn.Module):
         options: dict[str, Any] = {"fallback_random": True}
         self._views = torch.compile(views, dynamic=False, options=options) if compiled else views
 
-    def forward(self, inputs: Tensor, lengths: Tensor, noise: Tensor) -> Outcome:
+    def forward(self, inputs: Tensor, lengths: Tensor, noise: Tensor) -> ObjectiveOutput:
         encoder = self.backbone.encoder
         if self._pieces == 1:
             targets, sources = self._views(encoder, inputs, noise)
@@ -38,5 +38,5 @@ class TrainingStep(nn.Module):
             ]
             targets, sources = map(torch.cat, zip(*views, strict=True))
         c, _ = self.backbone.context(sources)
-        outcome: Outcome = self.objective(c, targets, encoder.segment(targets, lengths))
+        outcome: ObjectiveOutput = self.objective(c, targets, encoder.segment(targets, lengths))
         return outcome

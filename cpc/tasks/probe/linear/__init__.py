@@ -1,0 +1,1 @@
+"""Linear evaluation on prepared shards, for any modality."""

@@ -1,0 +1,1 @@
+"""What pretraining, agents and probes share when they train."""
