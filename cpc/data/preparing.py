@@ -142,6 +142,6 @@ def _notes_on(shards: Shards, task: str) -> Iterator[str]:
         yield f"{len(copies):,} test files are copies of training files, such as {first}"
     if related := len(shards.shared_in_test(task, shards.origins)):
         yield f"{related:,} test files share a group or a recording with training files"
-    speakers = shards.classes_of("speaker")
-    if task != "speaker" and len(shared := shards.shared_in_test(task, speakers)):
-        yield f"{len(np.unique(speakers[shared])):,} test speakers are also in train"
+    shared_speakers = shards.shared_speakers(task)
+    if shared_speakers:
+        yield f"{shared_speakers:,} test speakers are also in train"

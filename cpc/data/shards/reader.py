@@ -101,6 +101,16 @@ class Shards:
         shared: Integers = np.concatenate([np.empty(0, np.int64), *found])
         return shared[values[shared] != NO_LABEL]
 
+    def shared_speakers(self, task: str) -> int:
+        """Count the speakers of the test items of `task` who are also trained on.
+
+        The count is 0 where sharing is expected: in the speaker task, and with a single speaker.
+        """
+        if task == "speaker" or len(self.groups) < 2:
+            return 0
+        speakers = self.classes_of("speaker")
+        return len(np.unique(speakers[self.shared_in_test(task, speakers)]))
+
     @property
     def groups(self) -> list[str]:
         """The names of the speakers or books."""
