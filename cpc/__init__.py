@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cpc.models import Agent, Backbone
-    from cpc.tasks.mi.estimate import Estimate
+    from cpc.tasks.mi.estimator.estimate import Estimate
 
 __version__ = "0.1.0"
 
@@ -36,7 +36,7 @@ def estimate_mi(x: Any, y: Any, *, seed: int = 0, keep_repeats: bool = False) ->
     The rows must be independent draws. Rows that look like copies count as one draw, unless
     `keep_repeats`.
     """
-    from cpc.tasks.mi.estimate import estimate
+    from cpc.tasks.mi.estimator.estimate import estimate
 
     return estimate(x, y, seed=seed, keep_repeats=keep_repeats)
 

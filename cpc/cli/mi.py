@@ -55,8 +55,8 @@ def _estimate(options: Namespace) -> None:
     if options.out and exists(options.out) and not _is_estimate(options.out):
         raise InputError(f"--out {options.out} exists and is no estimate; name a new file.")
 
-    from cpc.tasks.mi.arrays import read_array
-    from cpc.tasks.mi.estimate import estimate
+    from cpc.tasks.mi.estimator.arrays import read_array
+    from cpc.tasks.mi.estimator.estimate import estimate
 
     arrays, names = map(read_array, (options.x, options.y)), (str(options.x), str(options.y))
     found = estimate(*arrays, seed=options.seed, keep_repeats=options.keep_repeats, names=names)
@@ -87,7 +87,8 @@ def _benchmark_arguments(parser: ArgumentParser) -> None:
 def _benchmark(options: Namespace) -> None:
     """The paper's experiments, as tables and figures."""
     from cpc.report.mi import experiments, staircase
-    from cpc.tasks.mi.staircase import choose_climbs
+    from cpc.tasks.mi.paper.staircase import choose_climbs
+    from cpc.tasks.mi.paper.traces import load_or_train
 
     seed, quick = options.seed, options.quick
     climbs = choose_climbs(options.tasks, options.critics, options.bounds, quick=quick, seed=seed)
@@ -102,7 +103,7 @@ def _benchmark(options: Namespace) -> None:
         if "estimator" in options.parts:
             yield experiments.estimator(2000 if quick else 500_000, seed)
         if "staircase" in options.parts:
-            yield from staircase.findings(staircase.climb_all(climbs, options.out))
+            yield from staircase.findings(load_or_train(climbs, options.out))
 
     _publish(findings, options)
 
@@ -126,8 +127,8 @@ def _sprites(options: Namespace) -> None:
 
     from cpc.cli.quiet import plain_lightning
     from cpc.report.mi.sprites import latents_against_factors
-    from cpc.tasks.mi.infomax import learn
-    from cpc.tasks.mi.sprites import Official, Rendered
+    from cpc.tasks.mi.paper.infomax import learn
+    from cpc.tasks.mi.paper.sprites import Official, Rendered
 
     sprites = Official(options.data) if options.data else Rendered()
 

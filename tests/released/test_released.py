@@ -129,7 +129,7 @@ def test_mi_results_are_recognised_and_their_traces_reused(monkeypatch):
     table = Path("mi/benchmark/staircase-gaussian.csv")
     before = table.read_text()
     table.unlink()
-    monkeypatch.delattr("cpc.tasks.mi.staircase.Climb.run")
+    monkeypatch.delattr("cpc.tasks.mi.paper.staircase.StaircaseRun.train")
     assert main(["mi", "benchmark", *STAIRCASE, "--bounds=infonce", "--out=mi/benchmark"]) == 0
     assert table.read_text() == before
 

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from cpc.report.drawing import GREY, colour, logarithmic, panels
 from cpc.report.mi.finding import Cell, Finding
-from cpc.tasks.mi import gaussians, optimal
-from cpc.tasks.mi.estimate import estimate
-from cpc.tasks.mi.gaussians import LEVELS, TASKS
+from cpc.tasks.mi.estimator.estimate import estimate
+from cpc.tasks.mi.paper import gaussians, optimal
+from cpc.tasks.mi.paper.gaussians import LEVELS, TASKS
 
 SIZES, SHOWN = (16, 64, 256), (2, 6, 10)
 GRADIENT_ALPHAS = (0.0, 0.001, 0.01, 0.1, 0.5, 0.9, 1.0)

@@ -4,7 +4,7 @@ from itertools import product
 
 from cpc.report.drawing import colour, panels
 from cpc.report.mi.finding import Cell, Finding
-from cpc.tasks.mi.infomax import Outcome
+from cpc.tasks.mi.paper.infomax import Outcome
 
 POINTS = 1500
 

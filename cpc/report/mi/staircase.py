@@ -1,61 +1,20 @@
 """The staircases (Fig. 2), and how they compare with the paper's Table 3."""
 
-import multiprocessing
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
-from tqdm import tqdm
 
 from cpc import bounds
-from cpc.files import replacing
-from cpc.hardware import keep_freed_memory, usable_cores
-from cpc.processes import end_with_parent
 from cpc.report.drawing import GREY, colour, draw_level, panels
 from cpc.report.mi.finding import Cell, Finding
-from cpc.tasks.mi.arrays import read_array
-from cpc.tasks.mi.gaussians import LEVELS, TASKS
-from cpc.tasks.mi.staircase import BATCH, Climb
+from cpc.tasks.mi.paper.gaussians import LEVELS, TASKS
+from cpc.tasks.mi.paper.staircase import BATCH, StaircaseRun
+from cpc.tasks.mi.paper.traces import Traces
 
-TRACES = "staircase-v1"  # The format's version is in the folder's name.
 SETTLED = 0.1  # The last share of a stair, over which an estimate is averaged.
 PUBLISHED = {"I_alpha": 8.9, "JS": 8.1, "NWJ": 8.0, "InfoNCE": 6.0, "Eq. 12": 4.8, "Eq. 14": 10.0}
-Traces = dict[Climb, np.ndarray]
-
-
-def climb_all(climbs: Sequence[Climb], out: Path) -> Traces:
-    """A process for each core. Each trace is kept, so that a second command does what is left."""
-    paths = {each: out / TRACES / f"{'-'.join(map(str, each))}.npy" for each in climbs}
-    left = sorted((each for each in climbs if not paths[each].exists()), key=lambda c: c.critic)
-
-    def keep(climb: Climb, trace: np.ndarray) -> None:
-        with replacing(paths[climb]) as file:
-            np.save(file, trace)
-
-    if (workers := min(len(left), usable_cores())) < 2:
-        for climb in left:
-            keep(climb, climb.run())
-    else:
-        spawn, arguments = multiprocessing.get_context("spawn"), (os.getpid(),)
-        pool = ProcessPoolExecutor(workers, spawn, initializer=_start_worker, initargs=arguments)
-        try:
-            jobs = {pool.submit(each.run): each for each in left}
-            for job in tqdm(as_completed(jobs), "Staircases", len(jobs), False, disable=None):
-                keep(jobs[job], job.result())
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-    return {climb: read_array(path) for climb, path in paths.items()}
-
-
-def _start_worker(parent: int) -> None:
-    torch.set_num_threads(1)
-    keep_freed_memory()
-    end_with_parent(parent)
 
 
 def findings(traces: Traces) -> Iterator[Finding]:
@@ -129,7 +88,7 @@ def _settled(trace: np.ndarray) -> np.ndarray:
     return trace[:, -max(1, round(SETTLED * trace.shape[1])) :].astype(np.float64)
 
 
-def _kind(climb: Climb) -> str:
+def _kind(climb: StaircaseRun) -> str:
     return bounds.KINDS[climb.method.claim]
 
 

@@ -7,9 +7,9 @@ import torch
 
 import cpc
 from cpc.cli import main
-from cpc.tasks.mi import estimate, readout
-from cpc.tasks.mi.repeats import find_draws
-from cpc.tasks.mi.scaling import rescaled
+from cpc.tasks.mi.estimator import estimate, readout
+from cpc.tasks.mi.estimator.repeats import find_draws
+from cpc.tasks.mi.estimator.scaling import rescaled
 from tests.bounds import oracle
 
 

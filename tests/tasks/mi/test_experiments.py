@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from cpc.cli import main
-from cpc.report.mi import staircase as report
-from cpc.tasks.mi import gaussians, infomax, optimal, sprites, staircase
+from cpc.tasks.mi.paper import gaussians, infomax, optimal, sprites, staircase, traces
 
 # Means at batch 64, from 20,000 batches of an independent implementation.
 REFERENCE = {
@@ -55,13 +54,13 @@ def test_dependent_negatives_pass_the_truth_unless_pooled():
 
 @pytest.mark.parametrize("name", staircase.METHODS)
 def test_each_method_climbs(name):
-    trace = staircase.Climb("gaussian", "separable", name, steps=30).run()
+    trace = staircase.StaircaseRun("gaussian", "separable", name, steps=30).train()
     assert abs(trace[0, 0]) < 0.5 and 1.5 < np.median(trace[-1]) < 10
 
 
 def test_the_benchmark_writes_its_findings_and_keeps_its_traces(tmp_path, monkeypatch, refusal):
     monkeypatch.setattr(staircase, "QUICK_STEPS", 10)
-    monkeypatch.setattr(report, "usable_cores", lambda: 1)
+    monkeypatch.setattr(traces, "usable_cores", lambda: 1)
     command = ["mi", "benchmark", "--quick", "--parts", "staircase", "dependent", "--tasks"]
     command += ["gaussian", "--bounds", "infonce", "smile", "eq12", "--out", str(tmp_path)]
     assert main([*command, "--wandb", "tests"]) == 0
@@ -70,7 +69,7 @@ def test_the_benchmark_writes_its_findings_and_keeps_its_traces(tmp_path, monkey
     assert float(first[1]["MI 10"]) == pytest.approx(4.122, abs=0.15)
     assert {row["Estimate"] for row in table(tmp_path / "no-bounds.csv")} == {"SMILE"}
     assert len(list(tmp_path.glob("wandb/offline-run-*/files/media/**/*.png"))) == 2
-    monkeypatch.setattr(staircase.Climb, "run", lambda _: pytest.fail("trained again"))
+    monkeypatch.setattr(staircase.StaircaseRun, "train", lambda _: pytest.fail("trained again"))
     assert main(command) == 0 and table(tmp_path / "table-3.csv") == first
     assert "holds other files" in refusal(*command[:-1], tmp_path.parent)
     assert "'dv' is unknown" in refusal(*command, "--bounds", "dv")

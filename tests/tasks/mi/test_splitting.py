@@ -8,9 +8,9 @@ from scipy.signal import lfilter
 
 import cpc
 from cpc.errors import InputError
-from cpc.tasks.mi import estimate
-from cpc.tasks.mi.scaling import rescaled
-from cpc.tasks.mi.splitting import refuse_near_copies, split_rows
+from cpc.tasks.mi.estimator import estimate
+from cpc.tasks.mi.estimator.scaling import rescaled
+from cpc.tasks.mi.estimator.splitting import refuse_near_copies, split_rows
 
 
 @pytest.fixture(autouse=True)

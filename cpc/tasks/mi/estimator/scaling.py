@@ -5,7 +5,7 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
-from cpc.tasks.mi.arrays import Table
+from cpc.tasks.mi.estimator.arrays import Table
 
 ROWS_TO_WHITEN = 50  # For each column. With fewer, whitening would mostly raise noise.
 MOST_VALUES = 2**23  # That are fitted to, or mapped at once.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cpc import bounds
-from cpc.tasks.mi import gaussians
+from cpc.tasks.mi.paper import gaussians
 
 SCORES_AT_ONCE = 2**18
 Formula = Callable[[Tensor], Tensor]

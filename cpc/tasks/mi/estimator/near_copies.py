@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cpc.tasks.mi.repeats import COMMON, Ids
+from cpc.tasks.mi.estimator.repeats import COMMON, Ids
 
 SAMPLE, NEIGHBOURS, AT_ONCE = 256, 384, 2**14
 MOST_COPIES = 2 / 3  # Of the neighbours. The others show how the rows are spread around a row.

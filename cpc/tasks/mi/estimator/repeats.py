@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.tasks.mi.arrays import Table
+from cpc.tasks.mi.estimator.arrays import Table
 
 COMMON = 1 / 64  # A value with a larger share of the rows, such as zero, recurs by nature.
 Ids = NDArray[np.int64]

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from cpc import bounds
 from cpc.errors import InputError
 from cpc.hardware import has_fast_bf16
-from cpc.tasks.mi import gaussians
-from cpc.tasks.mi.gaussians import DIM, LEVELS, TASKS, Pairs
+from cpc.tasks.mi.paper import gaussians
+from cpc.tasks.mi.paper.gaussians import DIM, LEVELS, TASKS, Pairs
 
 BATCH, LEARNING_RATE = 64, 5e-4
 STEPS, QUICK_STEPS = 4000, 60  # On each stair.
@@ -56,7 +56,7 @@ KNOWN = {  # With the true conditional in place of a critic.
 CRITICS = {"separable": bounds.SeparableCritic, "joint": bounds.JointCritic}
 
 
-class Climb(NamedTuple):
+class StaircaseRun(NamedTuple):
     task: str
     critic: str  # One of CRITICS, or "known".
     name: str
@@ -67,7 +67,7 @@ class Climb(NamedTuple):
     def method(self) -> Method:
         return (METHODS | KNOWN)[self.name]
 
-    def run(self) -> NDArray[np.float32]:
+    def train(self) -> NDArray[np.float32]:
         """The estimate at each step, [stairs, steps], from a batch not yet trained on.
 
         It is NaN after training has diverged.
@@ -106,7 +106,7 @@ def choose_climbs(
     *,
     quick: bool,
     seed: int,
-) -> list[Climb]:
+) -> list[StaircaseRun]:
     """Every combination that exists of those given. None means all."""
     every = [*product(TASKS, CRITICS, METHODS), *product(["gaussian"], ["known"], KNOWN)]
     for wanted, known in zip((tasks, critics, names), zip(*every, strict=True), strict=True):
@@ -115,7 +115,7 @@ def choose_climbs(
                 f"{unknown!r} is unknown; choose from {', '.join(dict.fromkeys(known))}."
             )
     chosen = [
-        Climb(task, critic, name, QUICK_STEPS if quick else STEPS, seed)
+        StaircaseRun(task, critic, name, QUICK_STEPS if quick else STEPS, seed)
         for task, critic, name in every
         if task in (tasks or [task])
         and critic in (critics or [critic])

@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from cpc.errors import InputError
-from cpc.tasks.mi.arrays import Table
-from cpc.tasks.mi.near_copies import find_near_copies
-from cpc.tasks.mi.repeats import Ids, find_draws, is_detailed, row_ids
-from cpc.tasks.mi.series import dependence_length
+from cpc.tasks.mi.estimator.arrays import Table
+from cpc.tasks.mi.estimator.near_copies import find_near_copies
+from cpc.tasks.mi.estimator.repeats import Ids, find_draws, is_detailed, row_ids
+from cpc.tasks.mi.estimator.series import dependence_length
 
 MIN_DRAWS, MIN_STRETCHES = 320, 40
 DEV_SHARE, TEST_SHARE, MOST_NEGATIVES = 0.2, 0.25, 2**17

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from cpc.tasks.mi.arrays import Table
-from cpc.tasks.mi.repeats import Ids, is_labels, row_ids
+from cpc.tasks.mi.estimator.arrays import Table
+from cpc.tasks.mi.estimator.repeats import Ids, is_labels, row_ids
 
 LEAST_CORRELATION = 0.1  # Less leaks a few hundredths of a nat.
 FARTHEST_PEAK = 256  # Rows may take turns among several series, so lag 1 is not enough.

@@ -12,10 +12,10 @@ from tqdm import trange
 
 from cpc import bounds
 from cpc.errors import InputError
-from cpc.tasks.mi.arrays import as_table
-from cpc.tasks.mi.readout import Embedded, choose_rule, independent, read_out
-from cpc.tasks.mi.scaling import rescaled
-from cpc.tasks.mi.splitting import MOST_NEGATIVES, refuse_near_copies, split_rows
+from cpc.tasks.mi.estimator.arrays import as_table
+from cpc.tasks.mi.estimator.readout import Embedded, choose_rule, independent, read_out
+from cpc.tasks.mi.estimator.scaling import rescaled
+from cpc.tasks.mi.estimator.splitting import MOST_NEGATIVES, refuse_near_copies, split_rows
 
 DEV_ROWS, TEST_ROWS = 2**13, 2**14  # That are scored. The rest are negatives only.
 BATCH, MOST_STEPS, MOST_PASSES = 64, 30_000, 300

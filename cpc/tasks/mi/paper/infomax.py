@@ -19,7 +19,7 @@ from cpc.bounds.critics import perceptron
 from cpc.errors import DivergedError, InputError
 from cpc.hardware import has_fast_bf16
 from cpc.models.convolution import Convolution2d
-from cpc.tasks.mi.sprites import FACTORS, Sprites
+from cpc.tasks.mi.paper.sprites import FACTORS, Sprites
 from cpc.tasks.training.devices import Devices
 from cpc.tasks.training.schedule import scheduled
 

@@ -1,0 +1,1 @@
+"""The estimator behind `cpc.estimate_mi` and `cpc mi estimate`."""
