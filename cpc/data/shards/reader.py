@@ -26,38 +26,49 @@ Integers = NDArray[np.int64]
 
 
 class Shards:
-    """A prepared folder, checked against its manifest. An item is a row number of `index`."""
+    """A prepared folder, checked against its manifest.
+
+    An *item* is the number of a sample, which is its row in `index`. A *task* is what a probe
+    predicts: "label", "speaker" or "phone". The example of `ShardWriter` reads a folder back.
+
+    Attributes:
+        folder: Where the shards are.
+        manifest: The description of the folder.
+        index: A structured array [N] of integers, whose columns docs/data.md lists.
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.manifest = Manifest.read(self.folder)
-        index = (self.folder / INDEX).read_bytes()
-        if zlib.crc32(index) != self.manifest.index_crc32:
-            raise self._damaged(self.folder / INDEX, "does not match the manifest")
+        index = self._read_checked(INDEX, self.manifest.index_crc32)
         self.index: NDArray[Any] = np.load(io.BytesIO(index), allow_pickle=False)
         self._paths = [self.folder / str(shard["name"]) for shard in self.manifest.shards]
         self._stamps = {}
         counts = np.bincount(self.index["shard"], minlength=len(self._paths))
         for path, shard, count in zip(self._paths, self.manifest.shards, counts, strict=True):
             if not path.is_file():
-                raise self._damaged(path, "is missing")
-            self._stamps[path] = _stamp(status := path.stat())
-            if (size := status.st_size) != shard["bytes"]:
-                raise self._damaged(path, f"has {size} bytes, not {shard['bytes']}")
+                raise _damaged(path, "is missing")
+            status = path.stat()
+            self._stamps[path] = _stamp(status)
+            if status.st_size != shard["bytes"]:
+                raise _damaged(path, f"has {status.st_size} bytes, not {shard['bytes']}")
             if count != shard["samples"]:
-                raise self._damaged(path, f"has {count} samples, not {shard['samples']}")
+                raise _damaged(path, f"has {count} samples, not {shard['samples']}")
 
     def items(self, split: str, task: str | None = None) -> Integers:
-        """The items of `split`. The speaker task may have a split of its own."""
+        """Return the items of `split`. The speaker task may have a split of its own."""
         column = "speaker_split" if task == "speaker" and self.manifest.version > 2 else "split"
         return np.flatnonzero(self.index[column] == SPLITS.index(split))
 
     def pretraining_items(self) -> Integers:
-        """The train split, less the test files of the speaker probe."""
+        """Return the items of the train split, without the test items of the speaker probe."""
         return np.setdiff1d(self.items("train"), self.items("test", "speaker"))
 
     def classes_of(self, task: str) -> Integers:
-        """Each item's speaker, or for `label` its class. It is NO_LABEL where that is unknown."""
+        """Return each item's class [N] for the task "label", or its speaker for any other task.
+
+        An unknown class or speaker is NO_LABEL.
+        """
         if task == "label":
             labels: Integers = self.index["label"]
             return labels
@@ -66,37 +77,50 @@ class Shards:
 
     @property
     def origins(self) -> Integers:
-        """Each item's group, or the recording that it was cut from, or else NO_LABEL."""
+        """Each item's origin [N] numbers its group or its uncut recording, or is NO_LABEL."""
         if self.manifest.version == 2:
             return np.full(len(self.index), NO_LABEL)
         return np.asarray(self.index["origin"])
 
     def has_labels(self, task: str) -> NDArray[np.bool_]:
-        """Whether each item can be scored in `task`."""
+        """Return a mask [N] of the items that can be scored in `task`."""
         if task == "phone":
             return np.asarray(self.index[f"{PHONES}_size"] > 0)
         return np.asarray(self.classes_of(task) != NO_LABEL)
 
     def trials(self, task: str) -> list[tuple[Integers, Integers]]:
-        """The labelled training and test items: one pair, or a pair for each fold."""
+        """Return the labelled training and test items: one pair, or a pair for each fold.
+
+        The list is empty if no test item has a label.
+        """
         labelled = np.flatnonzero(self.has_labels(task))
         if task != "speaker" and self.manifest.folds:
             folds = self.index["fold"][labelled]
             tested = np.unique(folds[folds != NO_FOLD])
             return [(labelled[folds != fold], labelled[folds == fold]) for fold in tested]
-        train, test = (np.intersect1d(self.items(s, task), labelled) for s in ("train", "test"))
+        train = np.intersect1d(self.items("train", task), labelled)
+        test = np.intersect1d(self.items("test", task), labelled)
         return [(train, test)] if len(test) else []
 
     def unseen_classes(self, task: str) -> list[str]:
-        """The classes that a single test split has and no training item has."""
-        trials, classes = self.trials(task), self.classes_of(task)
-        if task == "phone" or len(trials) != 1 or (task == "label" and self.manifest.label_sets):
+        """Return the names of the classes that occur in the test split but not in training.
+
+        Folds, phones and items with several classes are not checked.
+        """
+        trials = self.trials(task)
+        is_multi_label = task == "label" and self.manifest.label_sets
+        if task == "phone" or len(trials) != 1 or is_multi_label:
             return []
-        ((train, test),) = trials
-        return [self.manifest.classes[task][n] for n in np.setdiff1d(classes[test], classes[train])]
+        train, test = trials[0]
+        classes = self.classes_of(task)
+        unseen = np.setdiff1d(classes[test], classes[train])
+        return [self.manifest.classes[task][number] for number in unseen]
 
     def shared_in_test(self, task: str, values: Integers) -> Integers:
-        """The test items whose entry in `values`, such as its fingerprint, a training item has."""
+        """Return the test items that share their entry of `values` [N] with a training item.
+
+        With fingerprints as `values`, these are copies of training data. NO_LABEL is never shared.
+        """
         found = [test[np.isin(values[test], values[train])] for train, test in self.trials(task)]
         shared: Integers = np.concatenate([np.empty(0, np.int64), *found])
         return shared[values[shared] != NO_LABEL]
@@ -113,23 +137,25 @@ class Shards:
 
     @property
     def groups(self) -> list[str]:
-        """The names of the speakers or books."""
+        """The groups are the names of the speakers or books that the column `group` numbers."""
         return self.manifest.classes.get("speaker") or self.manifest.classes.get("book", [])
 
     def tokeniser(self) -> bytes:
-        content = (self.folder / TOKENISER).read_bytes()
-        if zlib.crc32(content) != self.manifest.tokeniser_crc32:
-            raise self._damaged(self.folder / TOKENISER, "does not match the manifest")
-        return content
+        """Return the SentencePiece model that was stored with shards of text."""
+        return self._read_checked(TOKENISER, self.manifest.tokeniser_crc32)
 
     def name(self, item: int) -> str:
+        """Return the name that `item` had in the source, which is usually its relative path."""
         return str(json.loads(self.read(item, "json"))["name"])
 
     def read(self, item: int, extension: str, *, start: int = 0, size: int | None = None) -> bytes:
-        """Up to `size` bytes of one member, from `start`, and never past that member's end."""
+        """Read up to `size` bytes of one member of `item`, from byte `start`.
+
+        Reading stops at the member's end. A member that the item lacks reads as empty.
+        """
         row = self.index[item]
-        left = max(0, int(row[f"{extension}_size"]) - start)
-        size = left if size is None else min(size, left)
+        remaining = max(0, int(row[f"{extension}_size"]) - start)
+        size = remaining if size is None else min(size, remaining)
         path = self._paths[row["shard"]]
         with path.open("rb") as file:
             file.seek(int(row[f"{extension}_offset"]) + start)
@@ -140,14 +166,23 @@ class Shards:
                     "command again, and give new shards a new folder."
                 )
         if len(content) < size:
-            raise self._damaged(path, "ends early")
+            raise _damaged(path, "ends early")
         return content
 
-    @staticmethod
-    def _damaged(path: Path, problem: str) -> InputError:
-        return InputError(f"{path} {problem}; copy it again, or run `cpc prepare` again.")
+    def _read_checked(self, name: str, checksum: int | None) -> bytes:
+        content = (self.folder / name).read_bytes()
+        if zlib.crc32(content) != checksum:
+            raise _damaged(self.folder / name, "does not match the manifest")
+        return content
+
+
+def _damaged(path: Path, problem: str) -> InputError:
+    return InputError(f"{path} {problem}; copy it again, or run `cpc prepare` again.")
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
-    """What changes when a file is replaced or rewritten. A network disk may renumber inodes."""
+    """Return what changes when a file is replaced or rewritten.
+
+    The inode is not part of it, since a network disk may renumber inodes.
+    """
     return status.st_size, status.st_mtime_ns
