@@ -1,6 +1,11 @@
-"""Encoders and context networks. Checkpoints name these classes by their path here.
+"""Encoders, context networks, and the backbone that joins one of each.
 
-Axes: B batch, S positions, T frames, Dz latent, Dc context.
+An encoder maps inputs to latents z. A context network summarises the latents up to each position
+as a context c. Recipes and checkpoints name these classes by their path here, such as
+`cpc.models.GRUContext`.
+
+Shapes use these axes: B batch, S positions (time, or the rows and columns of a grid), T frames,
+Dz the width of a latent, and Dc the width of a context.
 """
 
 from cpc.models.agent import Agent, Policy

@@ -10,15 +10,31 @@ from cpc.errors import InputError
 from cpc.models.convolution import Convolution2d
 from cpc.models.patches import ImageEncoder
 
+# Small initial weights do not shrink a normalised output. They make Adam's steps count for more.
+INITIAL_GAIN = 0.4
+
 
 class ConvNetEncoder(ImageEncoder):
-    """Unpadded convolutions, each with a layer norm over one position's channels and a ReLU.
+    """A small convolutional network that encodes each patch of an image.
 
-    Every layer but the last is max-pooled by two, and the last is mean-pooled.
+    It maps images [B, 3, H, W] to latents [B, rows, columns, Dz], where Dz is the last of
+    `channels`. Each layer is an unpadded convolution, a layer norm over one position's channels,
+    and a ReLU. Every layer but the last is max-pooled by two, and the last is mean-pooled.
+    Other keyword arguments are those of `ImageEncoder`, such as `patch` and `stride`.
 
     Args:
-        channels: The width of each layer.
-        kernels: The kernel of each layer.
+        channels: The number of output channels of each layer.
+        kernels: The kernel size of each layer.
+
+    Example:
+        ```python
+        import torch
+        from cpc.models import ConvNetEncoder
+
+        encoder = ConvNetEncoder(channels=[16, 64], kernels=[3, 3], patch=8, stride=4)
+        z = encoder(torch.rand(2, 3, 32, 32))
+        assert z.shape == (2, 7, 7, 64)
+        ```
     """
 
     def __init__(
@@ -31,24 +47,30 @@ class ConvNetEncoder(ImageEncoder):
         if not 1 <= len(channels) == len(kernels):
             raise InputError("give channels and kernels for the same 1 or more layers.")
         super().__init__(dim=channels[-1], **options)
-        least = kernels[-1]
-        for kernel in kernels[-2::-1]:
-            least = 2 * least + kernel - 1
-        if self.patch < least:
-            raise InputError(f"kernels={list(kernels)} need patch={least} or more; change one.")
-        shapes = zip([self.colours, *channels], channels, kernels, strict=False)
+        smallest = _smallest_patch(kernels)
+        if self.patch < smallest:
+            raise InputError(f"kernels={list(kernels)} need patch={smallest} or more; change one.")
+        input_channels = [self.colours, *channels[:-1]]
         self.convolutions = nn.ModuleList(
-            # Under a norm, small weights only make each of Adam's steps count for more.
-            Convolution2d(inputs, outputs, kernel=kernel, gain=0.4)
-            for inputs, outputs, kernel in shapes
+            Convolution2d(inputs, outputs, kernel=kernel, gain=INITIAL_GAIN)
+            for inputs, outputs, kernel in zip(input_channels, channels, kernels, strict=True)
         )
-        self.norms = nn.ModuleList(nn.LayerNorm(each) for each in channels)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in channels)
 
     def encode(self, patches: Tensor) -> Tensor:
+        """Map `patches` [N, colours, patch, patch] to latents [N, Dz]."""
         x = patches
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             x = convolution(x)
             if norm is not self.norms[-1]:
-                x = F.max_pool2d(x, 2)  # Before the norm, which then has a quarter of the work.
+                x = F.max_pool2d(x, 2)  # Pooling first leaves the norm a quarter of the work.
             x = norm(x.movedim(1, 3)).relu_().movedim(3, 1)
         return x.mean(dim=(2, 3))
+
+
+def _smallest_patch(kernels: Sequence[int]) -> int:
+    """Return the side, in pixels, of the patch that leaves the last layer one output position."""
+    side = kernels[-1]
+    for kernel in reversed(kernels[:-1]):
+        side = 2 * side + kernel - 1  # This undoes a layer's pooling, and then its convolution.
+    return side

@@ -1,4 +1,4 @@
-"""The encoder of an agent's observations."""
+"""The encoder of an agent's observations, and the running statistics that standardise them."""
 
 import math
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from cpc.models.interfaces import Encoder
 
 
 class Moments(nn.Module):
-    """The mean and variance of all that `update` has been shown, on any rank."""
+    """The running mean and scale of all the values that `update` has seen, on any rank."""
 
-    sums: Tensor
-    mean: Tensor
-    scale: Tensor
+    sums: Tensor  # [3, width] the count, the sum and the sum of squares
+    mean: Tensor  # [width]
+    scale: Tensor  # [width] one over the standard deviation
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -27,25 +27,41 @@ class Moments(nn.Module):
         self.register_buffer("scale", torch.ones(width))
 
     def update(self, values: Tensor) -> None:
-        """`values` is [..., width]. Every rank must make each call."""
+        """Add `values` [..., width] to the statistics. Every rank must make each call."""
         rows = values.detach().flatten(0, -2).double()
-        self.sums += ranks.total(torch.stack([torch.ones_like(rows), rows, rows * rows]).sum(dim=1))
-        mean, square = self.sums[1:] / self.sums[0]
-        self.mean, self.scale = mean.float(), ((square - mean**2).clamp(min=1e-8) ** -0.5).float()
+        powers = torch.stack([torch.ones_like(rows), rows, rows * rows])
+        self.sums += ranks.total(powers.sum(dim=1))
+        mean, mean_square = self.sums[1:] / self.sums[0]
+        variance = (mean_square - mean**2).clamp(min=1e-8)
+        self.mean = mean.float()
+        self.scale = (variance**-0.5).float()
 
 
 class ObservationEncoder(Encoder):
-    """Maps rows [B, T, features] of pixels, real numbers and flags, in that order, to z.
+    """A network that encodes each of an agent's observations, which may include an image.
 
-    The real numbers are standardised by the moments of earlier rollouts, never of their own.
+    It maps observations [B, T, features] to latents [B, T, Dz]. The features are the image's pixels
+    (0 to 255, channels last), then the real numbers, then the flags. The real numbers are
+    standardised by the moments of earlier rollouts. Their own rollout's would leak its future.
 
     Args:
-        image: The height, width and channels of the pixels, if there are any.
-        reals: How many real numbers follow.
-        flags: How many values follow that are within -1 to 1 already.
+        image: The height, width and channels of the image. It is empty if there is none.
+        reals: The number of real numbers that follow the pixels.
+        flags: The number of values that follow those, and are within -1 to 1 already.
         dim: The width of z.
-        hidden: The width of the layer before it.
-        channels: Of the convolutions on an image: the first of stride 4, the others of stride 2.
+        hidden: The width of the hidden layer.
+        channels: The output channels of each convolution on the image. The first has stride 4,
+            and the others have stride 2.
+
+    Example:
+        ```python
+        import torch
+        from cpc.models import ObservationEncoder
+
+        encoder = ObservationEncoder(image=[], reals=4, flags=2, dim=64)
+        z = encoder(torch.rand(8, 20, 6))
+        assert z.shape == (8, 20, 64)
+        ```
     """
 
     def __init__(
@@ -60,34 +76,39 @@ class ObservationEncoder(Encoder):
     ) -> None:
         super().__init__(dim=dim)
         require_positive(hidden=hidden, channels=min(channels, default=0))
-        self.image, self.widths = list(image), [math.prod(image) if image else 0, reals, flags]
-        self.moments, self.convolutions, seen = Moments(reals), nn.Sequential(), 0
+        self.image = list(image)
+        self.reals = reals
+        self.widths = [math.prod(image) if image else 0, reals, flags]
+        self.moments = Moments(reals)
+        self.convolutions = nn.Sequential()
+        image_features = 0
         if image:
-            for number, (inputs, outputs) in enumerate(pairwise([image[2], *channels])):
-                stride = 2 if number else 4
-                shape = {"kernel": 2 * stride, "stride": stride}
-                convolution = Convolution2d(inputs, outputs, **shape, padded=min(image[:2]) < 64)
-                self.convolutions.extend([convolution, nn.ReLU()])
-            seen = self.convolutions(torch.zeros(1, image[2], *image[:2])).numel()
+            height, width, colours = image
+            self.convolutions.extend(_image_layers(colours, channels, min(height, width)))
+            image_features = self.convolutions(torch.zeros(1, colours, height, width)).numel()
         self.network = nn.Sequential(
-            nn.Linear(seen + reals + flags, hidden),
+            nn.Linear(image_features + reals + flags, hidden),
             nn.ReLU(),
             nn.Linear(hidden, dim),
             nn.LayerNorm(dim),
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Map observations `inputs` [B, T, features] to latents [B, T, Dz]."""
         pixels, reals, flags = inputs.split(self.widths, dim=-1)
         parts = [flags]
-        if self.widths[1]:
-            parts.append(((reals - self.moments.mean) * self.moments.scale).clamp(-10, 10))
+        if self.reals:
+            standardised = (reals - self.moments.mean) * self.moments.scale
+            parts.append(standardised.clamp(-10, 10))
         if self.image:
             images = (pixels.reshape(-1, *self.image) / 127.5 - 1).movedim(3, 1)
-            parts.append(self.convolutions(images).movedim(1, 3).reshape(*flags.shape[:-1], -1))
-        z: Tensor = self.network(torch.cat(parts, dim=-1) if parts[1:] else flags)
+            feature_maps = self.convolutions(images).movedim(1, 3)
+            parts.append(feature_maps.reshape(*flags.shape[:-1], -1))
+        z: Tensor = self.network(torch.cat(parts, dim=-1) if len(parts) > 1 else flags)
         return z
 
     def check(self, inputs: Tensor) -> None:
+        """Refuse `inputs` that are not shaped [B, T, features]."""
         if inputs.ndim != 3 or inputs.shape[2] != sum(self.widths):
             raise InputError(
                 f"the input is {list(inputs.shape)}; pass [batch, time, {sum(self.widths)}], from "
@@ -95,6 +116,19 @@ class ObservationEncoder(Encoder):
             )
 
     def observe(self, inputs: Tensor) -> None:
-        """Take `inputs` into the moments."""
-        if self.widths[1]:
-            self.moments.update(inputs.split(self.widths, dim=-1)[1])
+        """Add the real numbers of `inputs` [B, T, features] to the moments that standardise."""
+        if self.reals:
+            _, reals, _ = inputs.split(self.widths, dim=-1)
+            self.moments.update(reals)
+
+
+def _image_layers(colours: int, channels: Sequence[int], shorter_side: int) -> list[nn.Module]:
+    """Build the strided convolutions, each with its ReLU. Only small images are padded."""
+    layers: list[nn.Module] = []
+    for index, (inputs, outputs) in enumerate(pairwise([colours, *channels])):
+        stride = 4 if index == 0 else 2
+        convolution = Convolution2d(
+            inputs, outputs, kernel=2 * stride, stride=stride, padded=shorter_side < 64
+        )
+        layers += [convolution, nn.ReLU()]
+    return layers

@@ -1,4 +1,4 @@
-"""The paper's encoder: strided convolutions on the raw waveform."""
+"""The CPC paper's audio encoder: strided convolutions on the raw waveform."""
 
 import math
 from collections.abc import Sequence
@@ -11,17 +11,34 @@ from cpc.errors import InputError, require_positive
 from cpc.models.convolution import Convolution
 from cpc.models.interfaces import AudioEncoder
 
+BLOCK_REACH = 2  # A residual block sees this many frames to each side: one for each convolution.
+
 
 class WaveformEncoder(AudioEncoder):
-    """Convolutions, each followed by a layer norm over one frame's channels and a ReLU.
+    """The CPC paper's audio encoder: strided convolutions on the raw waveform.
+
+    It maps 16 kHz audio [B, samples] to latents [B, samples // hop, Dz]. The hop is the product of
+    the strides, by default 160 samples or 10 ms, and Dz is the last of `channels`. Each convolution
+    is followed by a layer norm over one frame's channels, and a ReLU.
 
     Args:
-        channels: The width of each layer.
-        kernels: The kernel of each layer, a multiple of its stride.
+        channels: The number of output channels of each layer.
+        kernels: The kernel size of each layer, which must be a multiple of its stride.
         strides: The stride of each layer.
-        residual_blocks: Blocks of two 3-tap convolutions after each layer but the first.
+        residual_blocks: The number of residual blocks after each layer but the first. A block is
+            two convolutions of kernel size 3.
         final_relu: Whether the last layer has its ReLU.
-        gain: Scales the waveform. Speech is so quiet that the first biases would drown it.
+        gain: Multiplies the waveform. Speech is so quiet that the first biases would drown it.
+
+    Example:
+        ```python
+        import torch
+        from cpc.models import WaveformEncoder
+
+        encoder = WaveformEncoder(channels=[64, 64, 64, 64, 128])
+        z = encoder(0.1 * torch.randn(2, 16_000))  # Each row is one second of audio.
+        assert z.shape == (2, 100, 128)
+        ```
     """
 
     def __init__(
@@ -41,24 +58,30 @@ class WaveformEncoder(AudioEncoder):
             )
         require_positive(gain=gain)
         layers: list[nn.Module] = [_FirstLayer(channels[0], kernels[0], strides[0])]
-        hop, receptive_field = strides[0], kernels[0]
-        shapes = zip(channels[:-1], channels[1:], kernels[1:], strides[1:], strict=True)
-        for number, (inputs, outputs, kernel, stride) in enumerate(shapes, start=2):
-            relu = final_relu or number < len(channels)
-            layers.append(_Layer(inputs, outputs, kernel, stride, relu=relu))
+        # Both count samples of the waveform, for the layers so far.
+        hop = strides[0]
+        receptive_field = kernels[0]
+        for index in range(1, len(channels)):
+            inputs, outputs = channels[index - 1 : index + 1]
+            has_relu = final_relu or index < len(channels) - 1
+            layers.append(_Layer(inputs, outputs, kernels[index], strides[index], relu=has_relu))
+            receptive_field += (kernels[index] - 1) * hop
+            hop *= strides[index]
             layers.extend(_ResidualBlock(outputs) for _ in range(residual_blocks))
-            receptive_field += (kernel - 1) * hop + 4 * residual_blocks * hop * stride
-            hop *= stride
+            receptive_field += residual_blocks * 2 * BLOCK_REACH * hop
         super().__init__(dim=channels[-1], hop=hop, receptive_field=receptive_field)
         self.gain = gain
         self.layers = nn.Sequential(*layers)
 
     def encode(self, padded: Tensor) -> Tensor:
+        """Map `padded` audio [B, (T - 1) * hop + receptive_field] to latents [B, T, Dz]."""
         z: Tensor = self.layers(padded * self.gain)
         return z
 
 
 class _Layer(nn.Module):
+    """An unpadded convolution over [B, T, inputs], a layer norm, and an optional ReLU."""
+
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, *, relu: bool) -> None:
         super().__init__()
         self.convolution = Convolution(inputs, outputs, kernel=kernel, stride=stride)
@@ -71,7 +94,7 @@ class _Layer(nn.Module):
 
 
 class _FirstLayer(_Layer):
-    """The same function as any other layer, as a single matrix product.
+    """The same function as any other layer, computed on audio [B, samples] as one matrix product.
 
     Its output is 70% of the encoder's activations, but depends on only a few samples a frame.
     So the norm's variance comes from those samples, and its scale and shift fold into the weights.
@@ -79,31 +102,39 @@ class _FirstLayer(_Layer):
 
     def __init__(self, outputs: int, kernel: int, stride: int) -> None:
         super().__init__(1, outputs, kernel, stride, relu=True)
-        # With no bias the norm would erase loudness, and blow up the noise in silence.
+        # With no bias the norm would erase loudness, and amplify the noise in silence.
         nn.init.uniform_(self.convolution.bias, -1 / math.sqrt(kernel), 1 / math.sqrt(kernel))
 
     def forward(self, x: Tensor) -> Tensor:
-        convolution, norm = self.convolution, self.norm
+        convolution = self.convolution
+        norm = self.norm
         with torch.autocast(x.device.type, enabled=False):
-            taps = F.pad(x.unfold(1, convolution.kernel, convolution.stride), (0, 1), value=1)
+            # A 1 after each window of samples turns the bias into one more column of weights.
+            windows = F.pad(x.unfold(1, convolution.kernel, convolution.stride), (0, 1), value=1)
             weight = torch.cat([convolution.weight[..., 0], convolution.bias[:, None]], dim=1)
+            # Centring the weights over the channels centres the output.
             weight = weight - weight.mean(dim=0)
+            # The output's variance over the channels is then a quadratic form of the window.
             covariance = weight.T @ weight / len(weight)
-            variance = (taps @ covariance * taps).sum(dim=-1, keepdim=True).clamp(min=0)
-            taps = taps * (variance + norm.eps).rsqrt()
+            variance = (windows @ covariance * windows).sum(dim=-1, keepdim=True).clamp(min=0)
+            windows = windows * (variance + norm.eps).rsqrt()
+            # The norm's scale multiplies the weights, and its shift is another column.
             weight = torch.cat([weight * norm.weight[:, None], norm.bias[:, None]], dim=1)
-        filler = -weight.shape[1] % 8  # Matrix units want a multiple of 8.
-        taps, weight = F.pad(taps, (0, 1 + filler), value=1), F.pad(weight, (0, filler))
-        return F.linear(taps.flatten(0, 1), weight).relu_().view(*taps.shape[:2], -1)
+        filler = -weight.shape[1] % 8  # Matrix units want a multiple of 8 columns.
+        windows = F.pad(windows, (0, 1 + filler), value=1)
+        weight = F.pad(weight, (0, filler))
+        return F.linear(windows.flatten(0, 1), weight).relu_().view(*windows.shape[:2], -1)
 
 
 class _ResidualBlock(nn.Module):
+    """Two unpadded layers with a skip connection, which map [B, T, C] to [B, T - 4, C]."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = _Layer(channels, channels, 3, 1, relu=True)
-        self.second = _Layer(channels, channels, 3, 1, relu=False)
+        self.first = _Layer(channels, channels, kernel=3, stride=1, relu=True)
+        self.second = _Layer(channels, channels, kernel=3, stride=1, relu=False)
         nn.init.zeros_(self.second.norm.weight)  # The block starts as the identity.
 
     def forward(self, x: Tensor) -> Tensor:
-        change: Tensor = self.second(self.first(x))
-        return x[:, 2:-2] + change
+        residual: Tensor = self.second(self.first(x))
+        return x[:, BLOCK_REACH:-BLOCK_REACH] + residual

@@ -40,7 +40,8 @@ def test_a_frame_sees_exactly_its_stated_receptive_field(encoder):
     z = encoder(audio)
     assert z.shape == (1, 50, encoder.dim)
     seen = torch.autograd.grad((z[0, 25] * torch.randn(encoder.dim)).sum(), audio)[0][0].nonzero()
-    centre, reach = 25 * encoder.hop + encoder.first_centre, (encoder.receptive_field - 1) / 2
+    centre = 25 * encoder.hop + encoder.first_centre
+    reach = (encoder.receptive_field - 1) / 2
     assert 0 <= seen.min() - (centre - reach) <= 1  # A Hann window's first weight is zero.
     assert seen.max() == centre + reach
 
@@ -51,10 +52,12 @@ def test_neither_the_future_nor_a_batch_mate_reaches_the_context_in_training(bac
         _, sources = backbone.encoder.training_views(audio, torch.randn(len(audio), 6))
         return backbone.context(sources)[0]
 
-    audio, encoder = noise(2, 4800), backbone.train().encoder
+    audio = noise(2, 4800)
+    encoder = backbone.train().encoder
     unseen = encoder.samples_seen(10) - encoder.left_padding
     changed = audio.clone()
-    changed[1], changed[0, unseen:] = noise(4800), 10 * noise(4800 - unseen)
+    changed[1] = noise(4800)
+    changed[0, unseen:] = 10 * noise(4800 - unseen)
     before, after = contexts(audio), contexts(changed)
     torch.testing.assert_close(after[0, :10], before[0, :10], rtol=0, atol=1e-12)
     assert not torch.allclose(after[0, 10], before[0, 10], rtol=0, atol=1e-12)
@@ -62,16 +65,21 @@ def test_neither_the_future_nor_a_batch_mate_reaches_the_context_in_training(bac
 
 @pytest.mark.parametrize("samples", [160, 464, 1599, 1600])
 def test_alone_padded_and_chunked_give_the_same_features(backbone, samples):
-    clip, batch = noise(1, samples), noise(3, 2400)
-    batch[1, :samples], batch[1, samples:] = clip, 0
-    alone, frames = backbone(clip), samples // 160
-    torch.testing.assert_close([each[1:2, :frames] for each in backbone(batch)], list(alone))
+    clip = noise(1, samples)
+    batch = noise(3, 2400)
+    batch[1, :samples] = clip
+    batch[1, samples:] = 0
+    alone = backbone(clip)
+    padded = [features[1:2, : samples // 160] for features in backbone(batch)]
+    torch.testing.assert_close(padded, list(alone))
     for cuts in [], [0, 1, 1, 161, 463, samples], range(7, samples, 301):
-        chunks, state, pieces = clip.tensor_split(sorted(cuts), dim=1), None, []
+        chunks = clip.tensor_split(sorted(cuts), dim=1)
+        state = None
+        pieces = []
         for number, chunk in enumerate(chunks, start=1):
             features, state = backbone.stream(chunk, state, last=number == len(chunks))
             pieces.append(features)
-        joined = [torch.cat(each, dim=1) for each in zip(*pieces, strict=True)]
+        joined = [torch.cat(z_or_c, dim=1) for z_or_c in zip(*pieces, strict=True)]
         torch.testing.assert_close(joined, list(alone))
 
 
@@ -88,11 +96,13 @@ def test_a_stream_holds_back_no_frame_and_ends_once(backbone):
 def test_silence_gives_finite_features_and_gradients(backbone):
     c = backbone(torch.zeros(1, 1600, dtype=torch.float64)).c
     c.sum().backward()
-    assert c.isfinite().all() and all(each.grad.isfinite().all() for each in backbone.parameters())
+    assert c.isfinite().all()
+    assert all(weight.grad.isfinite().all() for weight in backbone.parameters())
 
 
 def test_only_the_context_side_is_augmented():
-    encoder, audio = ENCODERS["log-mel"](), torch.randn(2, 1600)
+    encoder = ENCODERS["log-mel"]()
+    audio = torch.randn(2, 1600)
     targets, sources = encoder.training_views(audio, torch.randn(len(audio), 6))
     torch.testing.assert_close(targets, encoder(audio))
     assert not torch.allclose(sources, targets, atol=1e-3)

@@ -16,7 +16,7 @@ def assert_same_function(got, want, leaves):
     torch.testing.assert_close(got, want)
     upstream = torch.randn_like(want)
     gradients = [
-        torch.autograd.grad(each, leaves, upstream, retain_graph=True) for each in (got, want)
+        torch.autograd.grad(output, leaves, upstream, retain_graph=True) for output in (got, want)
     ]
     torch.testing.assert_close(*gradients)
 
@@ -47,7 +47,8 @@ def test_the_waveform_encoder_equals_plain_layers():
 
 
 def test_mfccs_equal_torchaudios():
-    encoder, audio = models.MFCCEncoder(), torch.randn(2, 3200)
+    encoder = models.MFCCEncoder()
+    audio = torch.randn(2, 3200)
     options = {"n_fft": 400, "hop_length": 160, "n_mels": 40, "center": False}
     want = torchaudio.transforms.MFCC(log_mels=True, melkwargs=options)(encoder.pad(audio))
     torch.testing.assert_close(encoder(audio)[..., :40], want.mT[:, 4:-4], atol=1e-3, rtol=1e-4)
@@ -65,7 +66,8 @@ def test_recurrent_contexts_equal_torchs_modules(kind):
 def test_the_transformer_equals_torchs_layer_with_a_banded_bias(monkeypatch):
     monkeypatch.setattr(transformer, "CHUNK", 4)
     context = models.TransformerContext(3, dim=8, heads=2, history=5).double()
-    block, z = context.blocks[0], torch.randn(1, 11, 3, dtype=torch.float64, requires_grad=True)
+    block = context.blocks[0]
+    z = torch.randn(1, 11, 3, dtype=torch.float64, requires_grad=True)
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True, norm_first=True)
     layer.norm1, projection = block.project
     layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias = projection.parameters()

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -26,7 +27,7 @@ def pixels(*shape):
     return torch.rand(shape, dtype=torch.float64)
 
 
-def shaken(module):
+def perturbed(module):
     for weight in module.double().parameters():  # Residual blocks start as the identity.
         weight.data += 0.2 * torch.randn_like(weight)
     return module
@@ -35,15 +36,15 @@ def shaken(module):
 @pytest.mark.parametrize("context", [models.PixelCNNContext, models.RowGRUContext])
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_in_training_no_context_sees_a_pixel_of_its_targets_or_a_batch_mate(encoder, context):
-    encoder = shaken(ENCODERS[encoder]()).train()
-    network, images = shaken(context(encoder.dim, width=6, directions=4)), pixels(2, 3, 24, 28)
+    encoder = perturbed(ENCODERS[encoder]()).train()
+    network = perturbed(context(encoder.dim, width=6, directions=4))
+    images = pixels(2, 3, 24, 28)
     noise = torch.randn(2, encoder.noise_dim(images.requires_grad_()))
     c = network(encoder.training_views(images, noise)[1])[0]
     assert c.shape == (2, 5, 6, 24) and encoder.overlap == 1
     # The patch at row 2 and column 2 spans pixels 8 to 15. Its nearest targets start beyond them.
-    ahead = (..., slice(16, None), slice(None)), (..., slice(16, None))
-    ahead += (..., slice(8), slice(None)), (..., slice(8))
-    for part, unseen in zip(c[0, 2, 2].chunk(4), ahead, strict=True):
+    below_right_above_left = np.s_[:, 16:], np.s_[:, :, 16:], np.s_[:, :8], np.s_[:, :, :8]
+    for part, unseen in zip(c[0, 2, 2].chunk(4), below_right_above_left, strict=True):
         (reach,) = torch.autograd.grad(part @ pixels(6), images, retain_graph=True)
         assert not reach[0][unseen].any() and not reach[1].any()
         assert reach[0, :, 8:16, 8:16].any() and reach[0].any(dim=0).sum() > 2 * 64
@@ -51,19 +52,21 @@ def test_in_training_no_context_sees_a_pixel_of_its_targets_or_a_batch_mate(enco
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_a_latent_is_that_of_its_patch_alone_and_never_augmented(encoder):
-    encoder = shaken(ENCODERS[encoder]())
+    encoder = perturbed(ENCODERS[encoder]())
     images = torch.randint(256, (2, 3, 16, 20), dtype=torch.uint8)
     alone = encoder(images[1:, :, 4:12, 12:20].double() / 255)
     torch.testing.assert_close(encoder(images)[1, 1, 3], alone[0, 0, 0])
 
 
-def test_the_papers_resnet_has_its_size_and_stays_finite_and_lively_at_the_start():
+def test_the_papers_resnet_has_its_size_and_starts_with_outputs_of_a_moderate_scale():
     encoder = models.ResNetV2Encoder()
     stages = torch.nn.Sequential(*list(torchvision.models.resnet101().children())[:7])
-    convolutions = [each.weight for each in stages.modules() if isinstance(each, torch.nn.Conv2d)]
-    own = [each for each in encoder.parameters() if each.ndim == 4]
-    assert sorted(map(torch.numel, own)) == sorted(map(torch.numel, convolutions))
-    assert not any("Norm" in type(each).__name__ for each in encoder.modules())
+    convolutions = [
+        layer.weight for layer in stages.modules() if isinstance(layer, torch.nn.Conv2d)
+    ]
+    ours = [weight for weight in encoder.parameters() if weight.ndim == 4]
+    assert sorted(map(torch.numel, ours)) == sorted(map(torch.numel, convolutions))
+    assert not any("Norm" in type(layer).__name__ for layer in encoder.modules())
     z = encoder(torch.rand(2, 3, 64, 64))
     assert z.shape == (2, 1, 1, 1024) and 0.1 < z.std() < 10
 
@@ -78,13 +81,15 @@ def test_a_torchvision_encoder_has_no_batch_norm_and_keeps_torchvisions_names():
 
 
 def test_a_convolution_that_covers_its_input_is_still_a_convolution():
-    convolution, x = shaken(Convolution2d(3, 5, kernel=4)), pixels(2, 3, 4, 4)
+    convolution = perturbed(Convolution2d(3, 5, kernel=4))
+    x = pixels(2, 3, 4, 4)
     want = F.conv2d(x, convolution.weight.permute(0, 3, 1, 2), convolution.bias)
     torch.testing.assert_close(convolution(x), want)
 
 
 def test_the_row_gru_is_a_gru_where_there_is_one_column():
-    context, gru = shaken(models.RowGRUContext(3, width=4)), torch.nn.GRU(4, 4, batch_first=True)
+    context = perturbed(models.RowGRUContext(3, width=4))
+    gru = torch.nn.GRU(4, 4, batch_first=True)
     for ours, side in zip(context.networks[0].children(), ["ih", "hh"], strict=True):
         getattr(gru, f"weight_{side}_l0").data = ours.weight[:, 4:8]
         getattr(gru, f"bias_{side}_l0").data = ours.bias
@@ -120,7 +125,8 @@ def test_each_change_comes_with_its_chance(options, change, share):
 
 
 def test_jitter_is_torchvisions_saturation_and_brightness_then_a_contrast():
-    patch, noise = 0.3 + 0.3 * pixels(1, 3, 4, 4), pixels(1, PATCH_NOISE)
+    patch = 0.3 + 0.3 * pixels(1, 3, 4, 4)
+    noise = pixels(1, PATCH_NOISE)
     brightness, contrast, saturation = (0.8 + 0.4 * noise[0, 6:9]).tolist()
     want = TF.adjust_brightness(TF.adjust_saturation(patch, saturation), brightness)
     want = want.mean() + contrast * (want - want.mean())
