@@ -1,9 +1,9 @@
 #!/bin/bash
-# One pretraining run on 2 nodes of 8 GPUs, which requeues itself until it is finished:
+# Pretrains one model on 2 nodes of 8 GPUs. The job requeues itself until training has finished:
 #
 #   sbatch pretrain.sbatch --config speech-paper --data.path shards --run_dir runs/paper
 #
-# The arguments go to `cpc fit`. Options before the script's name override the lines below.
+# The arguments are passed to `cpc fit`. Options before the script's name override the lines below.
 #SBATCH --job-name=cpc
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
@@ -19,7 +19,8 @@ srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     cpc fit --trainer.num_nodes "$SLURM_NNODES" --trainer.devices "$SLURM_NTASKS_PER_NODE" "$@"
 status=$?
 
-# 138 is the early signal. After pre-emption or a node's failure, SLURM requeues the job itself.
+# Status 138 means that the job saved and stopped because its time limit is near. After pre-emption
+# or a node failure, SLURM requeues the job by itself.
 if [ "$status" -eq 138 ]; then
     scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -1,10 +1,10 @@
 #!/bin/bash
-# Three losses by three seeds, one GPU each, with a phone and a speaker probe of every run:
+# Trains three losses with three seeds each. Every run gets one GPU, and a phone and a speaker probe:
 #
 #   sbatch sweep.sbatch SHARDS OUT --config speech-fast
 #
-# Further arguments go to `cpc fit`. Submit it again to finish what is left. For images, put
-# TASKS=label before `sbatch`.
+# Further arguments are passed to `cpc fit`. Submit it again to finish what is left. For images,
+# put TASKS=label before `sbatch`.
 #SBATCH --job-name=cpc-sweep
 #SBATCH --array=0-8
 #SBATCH --nodes=1
@@ -23,7 +23,7 @@ loss=${losses[SLURM_ARRAY_TASK_ID % ${#losses[@]}]}
 seed=$((SLURM_ARRAY_TASK_ID / ${#losses[@]}))
 run=$out/$loss-seed$seed
 
-# Tasks start hours apart, and all must read the same recipe files.
+# The array's tasks may start hours apart, so a checksum ensures that all read the same recipes.
 recipes=$(for argument; do
     if [[ $argument =~ \.ya?ml$ ]]; then cat -- "${argument#--config=}"; fi
 done | cksum)
@@ -38,7 +38,7 @@ fi
 step() {
     srun --cpus-per-task="$SLURM_CPUS_PER_TASK" cpc "$@"
     status=$?
-    if [ "$status" -eq 138 ]; then # The early signal.
+    if [ "$status" -eq 138 ]; then # The job saved and stopped because its time limit is near.
         scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
     fi
     [ "$status" -eq 0 ] || exit "$status"

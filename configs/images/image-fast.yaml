@@ -1,4 +1,6 @@
-# The best accuracy that we know for fifteen laptop minutes, on 32-pixel images.
+# A small network for 32-pixel images. It trains within fifteen minutes on a laptop.
+#
+# It gives the best accuracy that we know for that time. Every setting is our own choice.
 model:
   encoder:
     class_path: cpc.models.ConvNetEncoder
@@ -18,7 +20,7 @@ model:
       width: 64
       layers: 1
       directions: 4
-  steps: 1 # Of three rows, the middle one overlaps both others.
+  steps: 1 # The grid has three rows, and the middle one overlaps the others, so it is skipped.
   target_dim: 64
   negatives: other_sequences
   learning_rate: 0.002

@@ -1,8 +1,11 @@
 # The paper's ImageNet model and settings, meant for 32 GPUs.
 #
-# Where the paper is silent, the choices are ours: Fixup's initialisation, a temperature, a warm-up
-# and clipping to keep it stable; the context's size; passing over the row that overlaps; every
-# other patch of one GPU's batch as a negative (783); and 200 passes that end in a decay.
+# The paper does not specify the following, so they are our own choices:
+# - Fixup initialisation, a temperature, a warm-up and gradient clipping keep training stable.
+# - The size of the context network.
+# - The nearest row overlaps the context, so it is skipped.
+# - The negatives are all 783 other patches of one GPU's batch.
+# - Training makes 200 passes over the data, and the learning rate decays at the end.
 model:
   encoder:
     class_path: cpc.models.ResNetV2Encoder

@@ -1,7 +1,8 @@
 # A ResNet-50 with the main changes of CPC v2 (Henaff et al. 2019), meant for 32 GPUs.
 #
-# Those are a layer norm, four directions, and augmentation drawn for each patch. The sizes and
-# strengths are our choices, and its elastic and learned augmentations are left out.
+# Those changes are layer normalisation, prediction in four directions, and separate augmentation of
+# each patch. The sizes and the strengths of augmentation are our own choices. CPC v2's elastic and
+# learned augmentations are left out.
 model:
   encoder:
     class_path: cpc.models.TorchvisionEncoder
@@ -22,7 +23,7 @@ model:
       width: 256
       layers: 5
       directions: 4
-  steps: 3 # Of six rows, the nearest two overlap.
+  steps: 3 # The grid has six rows. The nearest two overlap the context, so they are skipped.
   target_dim: 64
   negatives: batch
   learning_rate: 0.0004

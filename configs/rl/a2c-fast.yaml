@@ -1,4 +1,6 @@
-# A small recurrent agent for vector and grid observations: 400,000 frames in under a laptop minute.
+# A small recurrent agent for vector and grid observations. It trains in under a minute on a laptop.
+#
+# That is about 400,000 frames.
 model:
   encoder:
     class_path: cpc.models.ObservationEncoder
@@ -15,7 +17,7 @@ model:
   unroll: 16
   trace: 0.95
   optimizer: adam
-  learning_rate: 0.001 # The best of four for the agent without CPC.
+  learning_rate: 0.001 # Of four rates, this one is best for the agent without CPC.
   decay_share: 0.5
 data:
   env: popgym-PositionOnlyCartPoleEasy-v0
@@ -24,5 +26,5 @@ trainer:
   max_steps: 800
   gradient_clip_val: 1.0
   log_every_n_steps: 20
-  accelerator: cpu # Each step of so small a network would only wait for a GPU.
+  accelerator: cpu # With a network this small, each step would only wait for a GPU.
   precision: 32-true

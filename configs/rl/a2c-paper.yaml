@@ -1,7 +1,8 @@
 # The paper's agent: convolutions and an LSTM, an unroll of 100, 30 steps ahead, a billion frames.
 #
-# The paper searched the entropy weight, the rate and RMSProp's epsilon for each task. Those are our
-# choices, and so are the layers' sizes, the batch, the discount, CPC's weight and its negatives.
+# The paper tuned the entropy weight, the learning rate and RMSProp's epsilon for each task. The
+# values here are our own choices. So are the layer sizes, the batch size, the discount, the weight
+# of the CPC loss and its negatives.
 model:
   encoder:
     class_path: cpc.models.ObservationEncoder
@@ -23,7 +24,7 @@ model:
   epsilon: 1.0e-05
   decay_share: 1.0
 data:
-  env: null # Give --data.env.
+  env: null # Choose an environment with --data.env.
   batch_size: 32
 trainer:
   max_steps: 312500

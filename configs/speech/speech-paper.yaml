@@ -1,8 +1,12 @@
-# The paper's model and settings: 300,000 steps, meant for 8 GPUs.
+# The paper's speech model and settings: 300,000 steps, meant for 8 GPUs.
 #
-# Where the paper is silent, the choices are ours: a layer norm over each frame's channels, one
-# padding of the waveform (128 frames a window), an input gain, heads that start at zero, and
-# every other latent of one GPU's batch as a negative (1,023). Up to 128 training files are held out.
+# The paper does not specify the following, so they are our own choices:
+# - Layer normalisation is applied over the channels of each frame.
+# - The waveform is padded once, which gives 128 frames for each window.
+# - The input is multiplied by a gain.
+# - The prediction heads start at zero.
+# - The negatives are all 1,023 other latents of one GPU's batch.
+# - Up to 128 training files are used for validation instead.
 model:
   encoder:
     class_path: cpc.models.WaveformEncoder
@@ -21,8 +25,8 @@ data:
   decoder:
     class_path: cpc.data.decoders.AudioWindows
     init_args:
-      window: 20480
+      window: 20480 # 1.28 s at 16 kHz.
   batch_size: 8
 trainer:
   max_steps: 300000
-checkpoint_every: 10000 # A GPU takes a minute for these.
+checkpoint_every: 10000 # A GPU takes about a minute for this many steps.

@@ -1,4 +1,4 @@
-# The paper's encoder on the raw waveform, narrowed to train in ten laptop minutes.
+# The paper's raw-waveform encoder, narrowed to train within ten minutes on a laptop.
 model:
   encoder:
     class_path: cpc.models.WaveformEncoder
@@ -19,7 +19,7 @@ data:
   decoder:
     class_path: cpc.data.decoders.AudioWindows
     init_args:
-      window: 20480
+      window: 20480 # 1.28 s at 16 kHz.
   batch_size: 8
 trainer:
   max_steps: 8000

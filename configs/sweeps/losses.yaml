@@ -1,7 +1,8 @@
-# InfoNCE, I_alpha at three alphas, and NWJ.
+# Compares InfoNCE, I_alpha at three values of alpha, and NWJ.
 #
-# Here: cpc sweep --grid losses --config speech-fast --data.path shards --out sweeps/losses
-# On W&B agents: edit `command`, then `wandb sweep` this file.
+# To run it on this machine:
+#   cpc sweep --grid losses --config speech-fast --data.path shards --out sweeps/losses
+# To run it on W&B agents, edit `command` below, and pass this file to `wandb sweep`.
 method: grid
 metric: {name: probe/phone/cpc, goal: maximize}
 command:

@@ -1,7 +1,8 @@
-# The paper's ablation of where negatives come from.
+# Repeats the paper's ablation of where the negatives come from.
 #
-# Here: cpc sweep --grid negatives --config speech-fast --data.path shards --out sweeps/negatives
-# On W&B agents: edit `command`, then `wandb sweep` this file.
+# To run it on this machine:
+#   cpc sweep --grid negatives --config speech-fast --data.path shards --out sweeps/negatives
+# To run it on W&B agents, edit `command` below, and pass this file to `wandb sweep`.
 method: grid
 metric: {name: probe/phone/cpc, goal: maximize}
 command:
@@ -16,7 +17,7 @@ parameters:
   losses:
     value: infonce
   model.pool_size:
-    value: "null" # The whole batch, as in the paper.
+    value: "null" # Negatives come from the whole batch, as in the paper.
   vary:
     values:
       - model.negatives=batch

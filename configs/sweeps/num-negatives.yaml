@@ -1,7 +1,8 @@
-# From one negative for each prediction to all 1,023 of a batch of 8.
+# Varies the number of negatives for each prediction, from 1 to all 1,023 in a batch of 8.
 #
-# Here: cpc sweep --grid num-negatives --config speech-fast --data.path shards --out sweeps/num-negatives
-# On W&B agents: edit `command`, then `wandb sweep` this file.
+# To run it on this machine:
+#   cpc sweep --grid num-negatives --config speech-fast --data.path shards --out sweeps/num-negatives
+# To run it on W&B agents, edit `command` below, and pass this file to `wandb sweep`.
 method: grid
 metric: {name: probe/phone/cpc, goal: maximize}
 command:

@@ -1,7 +1,8 @@
-# The paper's ablation of how far ahead to predict.
+# Repeats the paper's ablation of how many steps ahead to predict.
 #
-# Here: cpc sweep --grid steps-ahead --config speech-fast --data.path shards --out sweeps/steps-ahead
-# On W&B agents: edit `command`, then `wandb sweep` this file.
+# To run it on this machine:
+#   cpc sweep --grid steps-ahead --config speech-fast --data.path shards --out sweeps/steps-ahead
+# To run it on W&B agents, edit `command` below, and pass this file to `wandb sweep`.
 method: grid
 metric: {name: probe/phone/cpc, goal: maximize}
 command:

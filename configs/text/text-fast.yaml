@@ -1,15 +1,15 @@
-# A sentence encoder for a few million words and a few laptop minutes.
+# A sentence encoder for a few million words. It trains in a few minutes on a laptop.
 #
-# So few words cannot teach a network that sentences repeat their neighbours' words. So it starts
-# out expecting that, and learns mostly its embeddings.
+# That is too little text to learn that a sentence tends to repeat the words of its neighbours. The
+# network is therefore initialised to expect this, and training mostly changes its embeddings.
 model:
   encoder:
     class_path: cpc.models.SentenceEncoder
     init_args:
       vocabulary: 8000
       embedding: 256
-      dim: 1024 # At 2,048 the tuning probes gained a point, and random weights more.
-      kernel: 1 # At this width, kernels of 2 and 3 did worse on the tuning probes.
+      dim: 1024 # A width of 2,048 adds one point on the probes, but adds more to random weights.
+      kernel: 1 # At this width, kernels of 2 and 3 score worse on the probes.
       normalise: true
       embedding_rate: 1000
       dropout: 0.3
@@ -21,7 +21,8 @@ model:
   steps: 3
   identity: 1.0
   temperature: 16
-  # Other windows of the same book. A window's own sentences would punish that expectation.
+  # Negatives come from other windows of the same book. Sentences of the same window share words
+  # with the context, so as negatives they would work against the initialisation.
   negatives: same_speaker_other_sequences
   learning_rate: 3.0e-05
   warmup_steps: 30

@@ -1,8 +1,11 @@
 # The paper's sentence model: 2,400 wide, 3 steps ahead, meant for 8 GPUs and BookCorpus.
 #
-# Where the paper is silent, the choices are ours: 20,000 subwords (prepare with --vocabulary 20000)
-# of width 620, a kernel of 3, windows of 8 sentences, every other sentence of one GPU's batch as a
-# negative, heads that start at zero, and the length of the run.
+# The paper does not specify the following, so they are our own choices:
+# - There are 20,000 subwords, with embeddings of width 620. Prepare with --vocabulary 20000.
+# - The convolution has a kernel of 3, and a window has 8 sentences.
+# - The negatives are all other sentences of one GPU's batch.
+# - The prediction heads start at zero.
+# - The length of the run.
 model:
   encoder:
     class_path: cpc.models.SentenceEncoder
