@@ -1,4 +1,23 @@
-"""Variational bounds on mutual information, in nats. Equations are from Poole et al. (2019)."""
+"""Variational bounds on mutual information, as differentiable functions that return nats.
+
+Equation numbers refer to Poole et al. (2019), "On Variational Bounds of Mutual Information".
+
+A critic scores K contexts against K candidates. `scores[i, j]` is its value for context i and
+candidate j, so the positive pairs lie on the diagonal and the rest of a row are its negatives.
+A bound holds in expectation, for independent pairs that the critic has not trained on. One batch
+may exceed the true information.
+
+Example:
+    ```python
+    import torch
+    from cpc import bounds
+
+    critic = bounds.SeparableCritic(20, 20)
+    x, y = torch.randn(2, 64, 20)
+    loss = -bounds.infonce(critic(x, y))
+    loss.backward()
+    ```
+"""
 
 from cpc.bounds.claims import KINDS, ceiling
 from cpc.bounds.critics import Baseline, JointCritic, QuadraticCritic, SeparableCritic

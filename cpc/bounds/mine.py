@@ -10,10 +10,24 @@ from cpc.errors import InputError
 
 
 class MINE(nn.Module):
-    """TUBA, with a moving average over earlier batches as its constant baseline.
+    """MINE, written as TUBA (Eq. 6) with a moving average over earlier batches as its baseline.
 
-    That has MINE's gradient, and is a lower bound with no ceiling from the second batch on, which
-    the `dv` that MINE usually prints is not. The average moves in train mode only.
+    This form has MINE's gradient. From the second batch on it is a lower bound with no ceiling,
+    unlike the value of `dv` that MINE usually reports. The average is updated in train mode only.
+
+    Args:
+        decay: The share of the moving average that each batch keeps, between 0 and 1.
+
+    Example:
+        ```python
+        import torch
+        from cpc import bounds
+
+        mine = bounds.MINE(decay=0.9)
+        critic = bounds.SeparableCritic(20, 20)
+        x, y = torch.randn(2, 64, 20)
+        loss = -mine(critic(x, y))
+        ```
     """
 
     log_average: Tensor
@@ -23,12 +37,15 @@ class MINE(nn.Module):
         if not 0 < decay < 1:
             raise InputError(f"decay={decay} must be between 0 and 1; change it.")
         self.decay = decay
-        self.register_buffer("log_average", torch.tensor(torch.nan))  # Until the first batch.
+        self.register_buffer("log_average", torch.tensor(torch.nan))  # NaN until the first batch.
 
     def forward(self, scores: Tensor, *, mask: Tensor | None = None) -> Tensor:
-        now = rows_of(scores.detach(), mask=mask).merged().log_mean_negative
-        before = self.log_average.to(now.device).where(self.log_average.isfinite(), now)
+        """Return the bound in nats for `scores` [K, K]. `mask` is as in `infonce`."""
+        current = rows_of(scores.detach(), mask=mask).merged().log_mean_negative
+        # The first batch has no earlier ones, and so is its own baseline.
+        earlier = self.log_average.to(current.device).where(self.log_average.isfinite(), current)
         if self.training:
-            kept, added = before + math.log(self.decay), now + math.log1p(-self.decay)
-            self.log_average = torch.logaddexp(kept, added)
-        return tuba(scores, before, mask=mask)
+            self.log_average = torch.logaddexp(
+                earlier + math.log(self.decay), current + math.log1p(-self.decay)
+            )
+        return tuba(scores, earlier, mask=mask)

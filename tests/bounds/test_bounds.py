@@ -87,8 +87,8 @@ def test_asymmetric_matrices_give_the_oracles_values(size, alpha, spread, seed):
 @pytest.mark.parametrize("entry", GOLDEN["structured"]["results"], ids=lambda entry: entry["fn"])
 def test_the_known_encoder_bounds_match_the_test_vectors(entry):
     inputs = {
-        name: torch.tensor(each, dtype=torch.float64, requires_grad=True)
-        for name, each in GOLDEN["structured"]["inputs"].items()
+        name: torch.tensor(values, dtype=torch.float64, requires_grad=True)
+        for name, values in GOLDEN["structured"]["inputs"].items()
     }
     by_dimension = bounds.gaussian_log_densities(inputs["y"], inputs["mu"], inputs["log_sigma"])
     whole = by_dimension.sum(dim=0)
@@ -145,7 +145,7 @@ def test_one_row_may_overflow_where_the_mean_does_not():
 def test_a_perfect_critic_reaches_the_stated_ceiling(name, arguments, options):
     value = getattr(bounds, name)(600 * torch.eye(9) - 300, *arguments, **options)
     assert value.item() == pytest.approx(bounds.ceiling(name, 9, **options), abs=1e-4)
-    assert all(hasattr(bounds, each) for each in bounds.KINDS)
+    assert all(hasattr(bounds, function) for function in bounds.KINDS)
 
 
 def test_the_joint_critic_is_one_network_on_each_concatenated_pair():
