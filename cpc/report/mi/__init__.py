@@ -1,1 +1,1 @@
-"""The experiments of Poole et al. (2019), as tables and figures."""
+"""Tables and plots of the experiments of Poole et al. (2019), which `cpc mi` writes."""

@@ -1,1 +1,1 @@
-"""Mutual information of independent pairs: an estimator, and the experiments of Poole et al."""
+"""Mutual information of independent pairs: an `estimator`, and the experiments of the `paper`."""

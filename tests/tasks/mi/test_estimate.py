@@ -7,7 +7,7 @@ import torch
 
 import cpc
 from cpc.cli import main
-from cpc.tasks.mi.estimator import estimate, readout
+from cpc.tasks.mi.estimator import estimate, readout, scoring, training
 from cpc.tasks.mi.estimator.repeats import find_draws
 from cpc.tasks.mi.estimator.scaling import rescaled
 from tests.bounds import oracle
@@ -15,7 +15,7 @@ from tests.bounds import oracle
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(estimate, "MOST_STEPS", 500)
+    monkeypatch.setattr(training, "MAX_STEPS", 500)
 
 
 @pytest.fixture
@@ -24,7 +24,8 @@ def rng():
 
 
 def gaussians(rng, nats, rows=3000, dim=3):
-    rho, (x, noise) = math.sqrt(-math.expm1(-2 * nats / dim)), rng.normal(size=(2, rows, dim))
+    rho = math.sqrt(-math.expm1(-2 * nats / dim))
+    x, noise = rng.normal(size=(2, rows, dim))
     return x, rho * x + math.sqrt(1 - rho**2) * noise
 
 
@@ -42,7 +43,7 @@ def test_dependence_with_no_correlation_is_found(rng):
 
 
 def test_copies_of_independent_rows_show_nothing(rng):
-    x, y = (np.tile(each, (8, 1)) for each in gaussians(rng, 0, rows=400, dim=10))
+    x, y = (np.tile(table, (8, 1)) for table in gaussians(rng, 0, rows=400, dim=10))
     found = cpc.estimate_mi(x, y)
     assert found.nats < 0.05 and found.rows["copies"] == 2800
     assert cpc.estimate_mi(x, y, keep_repeats=True).nats > 0.5
@@ -54,19 +55,25 @@ def test_a_constant_has_no_information(rng):
 
 def test_too_much_information_is_said_to_meet_the_ceiling(rng):
     with torch.inference_mode():
-        found = cpc.estimate_mi(x := torch.randn(600, 6), x)
+        x = torch.randn(600, 6)
+        found = cpc.estimate_mi(x, x)
     assert found.is_limited_by_ceiling and 4 < found.nats <= found.ceiling
     assert "ceiling limits" in str(found)
 
 
 def test_test_rows_play_no_part_in_any_choice(rng, monkeypatch):
     x, y = gaussians(rng, 2, rows=800)
-    rules, choose = [], estimate.choose_rule
-    monkeypatch.setattr(estimate, "choose_rule", lambda *a: rules.append(a) or choose(*a))
+    calls = []
+
+    def recording_choice(*arguments):
+        calls.append(arguments)
+        return readout.choose_readout(*arguments)
+
+    monkeypatch.setattr(estimate, "choose_readout", recording_choice)
     honest = cpc.estimate_mi(x, y)
     y[np.random.default_rng(0).permutation(800) < 200] = 9 * rng.normal(size=(200, 3))
     assert cpc.estimate_mi(x, y).nats < 0 < honest.nats
-    torch.testing.assert_close(*rules, atol=0, rtol=0)
+    torch.testing.assert_close(*calls, atol=0, rtol=0)
 
 
 def test_a_common_value_keeps_its_weight(rng):
@@ -102,10 +109,10 @@ def test_rescaling_whitens_by_the_training_rows_alone(rng):
 @pytest.mark.parametrize("copies", [1, 3])
 def test_the_tiled_readout_is_the_oracles(alpha, copies):
     queries, keys = torch.randn(2, 150, 3)
-    rule = readout.Rule(0.9, alpha, lambda scored: scored.log_reference, 0.25)
+    rule = readout.Readout(0.9, alpha, lambda scored: scored.log_reference, 0.25)
     reference, draws = torch.randn(70, 3), torch.randperm(150) // copies
     mask, worth = (draws != draws[:, None]).tolist(), 150 // copies - 1
-    nats, _ = readout.read_out(rule, readout.Embedded(queries, keys, draws), reference)
+    nats, _ = readout.evaluate(rule, scoring.EmbeddedPairs(queries, keys, draws), reference)
     scores = (0.9 * queries @ keys.T).tolist()
     log_q = [oracle.log_mean_exp(row) + 0.25 for row in (0.9 * queries @ reference.T).tolist()]
     want = oracle.alpha_row(scores, log_q, alpha or 1, mask, worth)
@@ -114,10 +121,10 @@ def test_the_tiled_readout_is_the_oracles(alpha, copies):
 
 
 def test_the_standard_error_is_the_spread_over_fresh_samples(rng):
-    rule, readings = readout.Rule(1.0, None, lambda scored: scored.log_reference), []
+    rule, readings = readout.Readout(1.0, None, lambda scored: scored.log_reference), []
     for _ in range(60):
-        x, y = (torch.from_numpy(each).float() for each in gaussians(rng, 1, rows=128))
-        readings.append(readout.read_out(rule, readout.Embedded(x, y, torch.arange(128)), y))
+        x, y = (torch.from_numpy(table).float() for table in gaussians(rng, 1, rows=128))
+        readings.append(readout.evaluate(rule, scoring.EmbeddedPairs(x, y, torch.arange(128)), y))
     nats, errors = np.transpose(readings)
     assert errors.mean() == pytest.approx(nats.std(), rel=0.25)
 
@@ -140,16 +147,19 @@ def test_the_command_writes_what_the_call_returns(rng, tmp_path, capsys):
         (np.zeros(399), "has 400 rows and"),
         (np.where(np.arange(400) == 7, np.nan, 0), "first at index 7"),
         (np.array(["a"] * 400), "give real numbers"),
-        (np.array([{}] * 400), "no whole .npy"),
+        (np.array([{}] * 400), "not a complete .npy"),
         (np.zeros((400, 20_001), bool), "past 20,000 columns"),
         (np.zeros(400), "200 distinct rows"),
-        (b"1,2,3", "no whole .npy"),
-        (b"", "no whole .npy"),
+        (b"1,2,3", "not a complete .npy"),
+        (b"", "not a complete .npy"),
     ],
 )
 def test_bad_arrays_are_refused(rng, tmp_path, refusal, y, message):
     np.save(tmp_path / "x.npy", rng.normal(size=200).repeat(2))
-    (tmp_path / "y.npy").write_bytes(y) if isinstance(y, bytes) else np.save(tmp_path / "y.npy", y)
+    if isinstance(y, bytes):
+        (tmp_path / "y.npy").write_bytes(y)
+    else:
+        np.save(tmp_path / "y.npy", y)
     command = ["mi", "estimate", tmp_path / "x.npy", tmp_path / "y.npy"]
     assert message in refusal(*command)
-    assert "is no estimate" in refusal(*command, "--out", tmp_path / "x.npy")
+    assert "is not an estimate" in refusal(*command, "--out", tmp_path / "x.npy")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cpc.cli import main
-from cpc.tasks.mi.paper import gaussians, infomax, optimal, sprites, staircase, traces
+from cpc.tasks.mi.paper import factor_scores, gaussians, optimal, sprites, staircase, traces
 
 # Means at batch 64, from 20,000 batches of an independent implementation.
 REFERENCE = {
@@ -20,7 +20,7 @@ def table(path):
 
 
 @pytest.mark.parametrize("nats", REFERENCE)
-def test_the_optimal_critic_gives_the_reference_figures(nats):
+def test_the_optimal_critic_gives_the_reference_values(nats):
     found = optimal.estimates(nats, 64, 500, seed=0)
     for name, want in REFERENCE[nats].items():
         assert abs(found[name].mean() - want) < 4 * found[name].std() / 500**0.5, name
@@ -36,7 +36,9 @@ def test_the_log_ratio_is_that_of_the_densities():
 
 
 def test_only_the_unsaturated_bound_has_an_unbiased_gradient():
-    nwj, batch = (optimal.encoder_gradients(2, 16, alpha, 3000, seed=0).mean() for alpha in (0, 1))
+    nwj, batch = (
+        optimal.encoder_gradient_errors(2, 16, alpha, 3000, seed=0).mean() for alpha in (0, 1)
+    )
     assert abs(nwj) < 0.03 and batch < -0.15
 
 
@@ -52,14 +54,14 @@ def test_dependent_negatives_pass_the_truth_unless_pooled():
     )
 
 
-@pytest.mark.parametrize("name", staircase.METHODS)
-def test_each_method_climbs(name):
+@pytest.mark.parametrize("name", staircase.CRITIC_METHODS)
+def test_each_method_follows_the_staircase(name):
     trace = staircase.StaircaseRun("gaussian", "separable", name, steps=30).train()
     assert abs(trace[0, 0]) < 0.5 and 1.5 < np.median(trace[-1]) < 10
 
 
-def test_the_benchmark_writes_its_findings_and_keeps_its_traces(tmp_path, monkeypatch, refusal):
-    monkeypatch.setattr(staircase, "QUICK_STEPS", 10)
+def test_the_benchmark_writes_its_tables_and_keeps_its_traces(tmp_path, monkeypatch, refusal):
+    monkeypatch.setattr(staircase, "QUICK_STEPS_PER_STAIR", 10)
     monkeypatch.setattr(traces, "usable_cores", lambda: 1)
     command = ["mi", "benchmark", "--quick", "--parts", "staircase", "dependent", "--tasks"]
     command += ["gaussian", "--bounds", "infonce", "smile", "eq12", "--out", str(tmp_path)]
@@ -76,7 +78,7 @@ def test_the_benchmark_writes_its_findings_and_keeps_its_traces(tmp_path, monkey
 
 
 def test_rendered_sprites_follow_their_factors():
-    rendered = sprites.Rendered()
+    rendered = sprites.RenderedSprites()
     items = torch.randint(len(rendered.classes), (500,))
     images, (_, scale, _, x, y) = rendered.images(items)[:, 0], rendered.classes[items].T
     area = images.sum(dim=(1, 2))
@@ -87,20 +89,23 @@ def test_rendered_sprites_follow_their_factors():
     assert not images[:, [0, -1]].any() and not images[:, :, [0, -1]].any()
 
 
-def test_recovery_is_scored_on_held_out_rows():
+def test_a_factor_is_scored_on_held_out_rows():
     latents = np.random.default_rng(0).normal(size=(2000, 3))
-    found = infomax.recovery(latents, latents[:, 1] ** 2)
+    found = factor_scores.score_factor(latents, latents[:, 1] ** 2)
     assert found.best_latent == 1 and min(found.from_all, found.from_best) > 0.75
-    assert max(infomax.recovery(latents, np.random.default_rng(1).normal(size=2000))[:2]) < 0.02
+    assert (
+        max(factor_scores.score_factor(latents, np.random.default_rng(1).normal(size=2000))[:2])
+        < 0.02
+    )
 
 
 def test_infomax_finds_positions_in_a_file_of_the_official_form(tmp_path, refusal):
-    rendered, items = sprites.Rendered(), torch.randperm(737_280)[:1200]
+    rendered, items = sprites.RenderedSprites(), torch.randperm(737_280)[:1200]
     classes = np.pad(rendered.classes[items], [(0, 0), (1, 0)])
     images = rendered.images(items)[:, 0].to(torch.uint8)
     np.savez_compressed(tmp_path / "a.npz", imgs=images, latents_classes=classes, metadata={})
     assert (
-        sprites.Official(tmp_path / "a.npz")
+        sprites.OfficialSprites(tmp_path / "a.npz")
         .images(torch.arange(9))
         .equal(rendered.images(items[:9]))
     )
@@ -111,4 +116,4 @@ def test_infomax_finds_positions_in_a_file_of_the_official_form(tmp_path, refusa
     }
     assert min(found["x"], found["y"]) > 0.5 > found["rotation"]
     (tmp_path / "cut.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:999])
-    assert "no whole dSprites" in refusal(*command, tmp_path / "cut.npz")
+    assert "not a complete dSprites" in refusal(*command, tmp_path / "cut.npz")

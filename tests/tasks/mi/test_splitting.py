@@ -8,14 +8,14 @@ from scipy.signal import lfilter
 
 import cpc
 from cpc.errors import InputError
-from cpc.tasks.mi.estimator import estimate
+from cpc.tasks.mi.estimator import training
 from cpc.tasks.mi.estimator.scaling import rescaled
 from cpc.tasks.mi.estimator.splitting import refuse_near_copies, split_rows
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(estimate, "MOST_STEPS", 500)
+    monkeypatch.setattr(training, "MAX_STEPS", 500)
 
 
 @pytest.fixture

@@ -1,38 +1,58 @@
-"""A lower bound on the mutual information of two arrays: train, choose on dev, read test once."""
+"""Estimates a lower bound on the mutual information between two paired arrays.
+
+A critic is trained on the train split, and every choice is made on the dev split. The test split is
+scored once, at the end, which is what makes the result a bound.
+"""
 
 import math
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import trange
 
 from cpc import bounds
 from cpc.errors import InputError
-from cpc.tasks.mi.estimator.arrays import as_table
-from cpc.tasks.mi.estimator.readout import Embedded, choose_rule, independent, read_out
+from cpc.tasks.mi.estimator.arrays import Ids, as_table
+from cpc.tasks.mi.estimator.readout import choose_readout, evaluate
 from cpc.tasks.mi.estimator.scaling import rescaled
-from cpc.tasks.mi.estimator.splitting import MOST_NEGATIVES, refuse_near_copies, split_rows
+from cpc.tasks.mi.estimator.scoring import EmbeddedPairs, effective_size
+from cpc.tasks.mi.estimator.splitting import MAX_NEGATIVES, Split, refuse_near_copies, split_rows
+from cpc.tasks.mi.estimator.training import train_critic
 
-DEV_ROWS, TEST_ROWS = 2**13, 2**14  # That are scored. The rest are negatives only.
-BATCH, MOST_STEPS, MOST_PASSES = 64, 30_000, 300
-RATES, DECAY = (1e-3, 3e-3), 0.3  # Rates for the networks and for the rest; decay for the networks.
-CHECKS, PATIENCE = 100, 25  # Dev checks in a whole run, and in a row with no gain before it stops.
+# At most this many rows of each split are scored. Its other rows serve only as negatives.
+MAX_SCORED_DEV_ROWS = 2**13
+MAX_SCORED_TEST_ROWS = 2**14
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A lower bound on mutual information, as `cpc.estimate_mi` returns it.
+
+    Printing it gives a summary with any warnings.
+
+    Attributes:
+        nats: The bound. It holds in expectation, so it may fall a little below zero.
+        standard_error: The standard error of `nats`. It covers the test rows, and not the training.
+        ceiling: The most that this bound can give with this many negatives, in nats.
+        is_limited_by_ceiling: Whether there are too few rows to show much more than `nats`.
+        bound: The name of the bound: "InfoNCE", or "I_alpha" followed by its alpha.
+        negatives: The number of independent negatives of each scored row.
+        rows: Counts of rows. "train", "dev" and "test" are the sizes of the splits, and "scored" is
+            how many test rows were scored. "copies" repeat other rows. "stretch" is how many
+            consecutive rows count as one draw, which is 1 unless they are a time series.
+        steps: The training step of the critic that was kept, or 0 if none beat a constant.
+    """
+
     nats: float
     standard_error: float
     ceiling: float
-    is_limited_by_ceiling: bool  # There are too few rows to show much more than `nats`.
+    is_limited_by_ceiling: bool
     bound: str
     negatives: int
-    rows: dict[str, int]  # In each split, scored, taken for copies, and in a series' stretch.
-    steps: int  # Of the critic that was kept.
+    rows: dict[str, int]
+    steps: int
 
     def __str__(self) -> str:
         lines = [
@@ -42,17 +62,17 @@ class Estimate:
         ]
         if self.is_limited_by_ceiling:
             lines.append("  The ceiling limits this: the truth may be far higher. Give more rows.")
-        if not self.steps:
+        if self.steps == 0:
             lines.append("  No critic found any dependence that held on unseen rows.")
-        if copies := self.rows["copies"]:
+        if self.rows["copies"] > 0:
             lines.append(
-                f"  {copies:,} rows repeat others, and count as the same draw. If they are "
-                "separate draws, --keep_repeats may show more."
+                f"  {self.rows['copies']:,} rows repeat others, and count as the same draw. If "
+                "they are separate draws, --keep_repeats may show more."
             )
-        if (stretch := self.rows["stretch"]) > 1:
+        if self.rows["stretch"] > 1:
             lines.append(
-                f"  Neighbouring rows are alike, so they were split in order, and every "
-                f"{stretch:,} count as one draw."
+                "  Neighbouring rows are alike, so they were split in order, and every "
+                f"{self.rows['stretch']:,} count as one draw."
             )
         return "\n".join(lines)
 
@@ -66,83 +86,75 @@ def estimate(
     keep_repeats: bool = False,
     names: tuple[str, str] = ("x", "y"),
 ) -> Estimate:
-    x, y = map(as_table, (x, y), names)
+    """Estimate a lower bound on the mutual information between the rows of `x` and `y`.
+
+    It runs on the CPU, and leaves the global random generator as it was.
+
+    Args:
+        x: An array or tensor [pairs, ...]. Further axes are flattened.
+        y: Another with as many rows, in the same order.
+        seed: The seed of the split and of the training.
+        keep_repeats: Whether rows that repeat or nearly repeat others are separate draws.
+        names: What error messages call the two arrays.
+    """
+    x_name, y_name = names
+    x = as_table(x, x_name)
+    y = as_table(y, y_name)
     if len(x) != len(y):
         raise InputError(
-            f"{names[0]} has {len(x):,} rows and {names[1]} has {len(y):,}; give a row of each "
+            f"{x_name} has {len(x):,} rows and {y_name} has {len(y):,}; give a row of each "
             "for every pair."
         )
     if not 0 <= seed < 2**32:
         raise InputError(f"seed={seed} must be from 0 to 2**32 - 1; change it.")
-    subject = " and ".join(names)
+
+    subject = f"{x_name} and {y_name}"
     split = split_rows(x, y, seed=seed, keep_repeats=keep_repeats, subject=subject)
-    test, dev, train, draws, *_ = split
-    contexts, candidates = rescaled(x, train), rescaled(y, train)
+    contexts = rescaled(x, split.train)
+    candidates = rescaled(y, split.train)
     if not keep_repeats:
         refuse_near_copies((x, y), (contexts, candidates), split, subject)
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        critic, steps = _train(contexts, candidates, torch.from_numpy(train), torch.from_numpy(dev))
+        critic, steps = train_critic(contexts, candidates, split)
+    return _evaluate_critic(critic, steps, contexts, candidates, split)
 
-    def embedded(items: np.ndarray, scored: int) -> Embedded:
-        numbers = torch.from_numpy(np.unique(draws[items], return_inverse=True)[1])
-        queries = critic.queries(contexts[items[:scored]])
-        return Embedded(queries, critic.keys(candidates[items]), numbers)
 
-    reference = critic.keys(candidates[train[:MOST_NEGATIVES]])
-    rule = choose_rule(embedded(dev, DEV_ROWS), reference)
-    nats, error = read_out(rule, unseen := embedded(test, TEST_ROWS), reference)
-    size = max(2, independent(unseen.draws.bincount()))
-    name = "i_alpha" if rule.alpha else "infonce"
-    counts = {"train": len(train), "dev": len(dev), "test": len(test)}
-    counts |= {"scored": min(len(test), TEST_ROWS), "copies": split.copies}
+def _evaluate_critic(
+    critic: bounds.QuadraticCritic, steps: int, contexts: Tensor, candidates: Tensor, split: Split
+) -> Estimate:
+    """Choose a bound on the dev split, and evaluate it on the test split."""
+
+    def embed(rows: Ids, max_scored: int) -> EmbeddedPairs:
+        _, draws_from_zero = np.unique(split.draws[rows], return_inverse=True)
+        return EmbeddedPairs(
+            queries=critic.queries(contexts[rows[:max_scored]]),
+            keys=critic.keys(candidates[rows]),
+            draws=torch.from_numpy(draws_from_zero),
+        )
+
+    reference_keys = critic.keys(candidates[split.train[:MAX_NEGATIVES]])
+    readout = choose_readout(embed(split.dev, MAX_SCORED_DEV_ROWS), reference_keys)
+    test = embed(split.test, MAX_SCORED_TEST_ROWS)
+    nats, standard_error = evaluate(readout, test, reference_keys)
+
+    test_draws = max(2, effective_size(test.draws.bincount()))
+    function = "infonce" if readout.alpha is None else "i_alpha"
     return Estimate(
         nats=nats,
-        standard_error=error,
-        ceiling=bounds.ceiling(name, size, alpha=rule.alpha),
-        is_limited_by_ceiling=nats > math.log(size) - 1,
-        bound=f"I_alpha {rule.alpha}" if rule.alpha else "InfoNCE",
-        negatives=size - 1,
-        rows=counts | {"stretch": split.stretch},
+        standard_error=standard_error,
+        ceiling=bounds.ceiling(function, test_draws, alpha=readout.alpha),
+        is_limited_by_ceiling=nats > math.log(test_draws) - 1,
+        bound="InfoNCE" if readout.alpha is None else f"I_alpha {readout.alpha}",
+        negatives=test_draws - 1,
+        rows={
+            "train": len(split.train),
+            "dev": len(split.dev),
+            "test": len(split.test),
+            "scored": len(test.queries),
+            "copies": split.copies,
+            "stretch": split.stretch,
+        },
         steps=steps,
     )
-
-
-def _train(
-    contexts: Tensor, candidates: Tensor, train: Tensor, dev: Tensor
-) -> tuple[bounds.QuadraticCritic, int]:
-    """The running average of the weights that did best on `dev`, and its step."""
-    dim = max(32, min(128, contexts.shape[1], candidates.shape[1]))
-    critic = bounds.QuadraticCritic(contexts.shape[1], candidates.shape[1], dim=dim)
-    average = deepcopy(critic).requires_grad_(False)
-    weights, averages = ([e.detach() for e in each.parameters()] for each in (critic, average))
-    networks = [*critic.context.network.parameters(), *critic.candidate.network.parameters()]
-    rest = [critic.context.linear.weight, critic.candidate.linear.weight, critic.curvature]
-    groups = [{"params": networks, "weight_decay": DECAY}, {"params": rest, "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, fused=True)
-    steps = min(MOST_STEPS, MOST_PASSES * len(train) // BATCH)
-    interval, batches = steps // CHECKS, list[Tensor]()
-    checks = [
-        (contexts[each], candidates[each]) for each in dev.tensor_split(1 + len(dev) // 1024)[:16]
-    ]
-    best, best_nats, best_step = deepcopy(average), 0.0, 0
-    for weight in best.parameters():  # Until one does better, the critic that claims nothing.
-        weight.zero_()
-    for step in trange(1, steps + 1, desc="Training", leave=False, unit="step", disable=None):
-        if not batches:
-            batches = list(train[torch.randperm(len(train))].split(BATCH)[: len(train) // BATCH])
-        batch = batches.pop()
-        for group, rate in zip(optimizer.param_groups, RATES, strict=True):
-            group["lr"] = rate * (1 - step / steps)
-        optimizer.zero_grad()
-        bounds.infonce(critic(contexts[batch], candidates[batch])).neg().backward()
-        optimizer.step()
-        torch.foreach.lerp_(averages, weights, min(1.0, 10 / step))
-        if step % interval == 0:
-            nats = np.mean([bounds.infonce(average(*each)).item() for each in checks])
-            if nats > best_nats:
-                best, best_nats, best_step = deepcopy(average), float(nats), step
-            elif step - best_step >= PATIENCE * interval:
-                break
-    return best, best_step

@@ -1,51 +1,73 @@
-"""Which rows may be copies of one draw. A critic could learn one by heart, and be tested on it."""
+"""Finds rows that may be exact copies of one draw.
+
+A critic could memorise such a row in training and then meet it again in the test split.
+"""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cpc.tasks.mi.estimator.arrays import Table
+from cpc.tasks.mi.estimator.arrays import Ids, Table
 
-COMMON = 1 / 64  # A value with a larger share of the rows, such as zero, recurs by nature.
-Ids = NDArray[np.int64]
+# A value that fills a larger share of the rows, such as zero, recurs naturally and is no copy.
+COMMON_SHARE = 1 / 64
 
 
 def find_draws(x: Table, y: Table) -> Ids:
-    """Number the rows from 0, with one number for rows that may not be separate draws.
+    """Number the draws from 0, and return the draw of each row.
 
-    Those are equal pairs, unless both sides are labels; and pairs that share a row too detailed to
-    recur by chance, as with one image under five captions. None is dropped, which would change
-    the distribution.
+    Two kinds of rows share a draw. The first is equal pairs, unless both sides are labels. The
+    second is pairs that share a row too detailed to recur by chance, as with one image under five
+    captions. No row is dropped, since that would change the distribution.
     """
-    x_ids, y_ids = row_ids(x), row_ids(y)
-    suspects = []
+    count = len(x)
+    x_ids = row_ids(x)
+    y_ids = row_ids(y)
+    groupings = []
     if not (is_labels(x) and is_labels(y)):
-        suspects.append(np.unique(x_ids * len(x) + y_ids, return_inverse=True)[1])
-    suspects += [ids for table, ids in ((y, y_ids), (x, x_ids)) if is_detailed(table, ids)]
-    draws = np.arange(len(x))
-    for number, ids in enumerate(suspects, start=1):
-        counts = np.bincount(ids)[ids]
-        draws = np.where((counts > 1) & (counts <= COMMON * len(x)), number * len(x) + ids, draws)
-    return np.unique(draws, return_inverse=True)[1]
+        groupings.append(_renumbered(x_ids * count + y_ids))
+    if has_unlikely_repeats(y, y_ids):
+        groupings.append(y_ids)
+    if has_unlikely_repeats(x, x_ids):
+        groupings.append(x_ids)
+
+    draws = np.arange(count)
+    for number, ids in enumerate(groupings, start=1):
+        occurrences = np.bincount(ids)[ids]
+        is_copy = (occurrences > 1) & (occurrences <= COMMON_SHARE * count)
+        # Each grouping has its own range of numbers, and overrides those before it.
+        draws = np.where(is_copy, number * count + ids, draws)
+    return _renumbered(draws)
 
 
 def row_ids(table: Table) -> Ids:
-    """Equal for equal rows."""
-    packed = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
-    return np.unique(packed, return_inverse=True)[1]
+    """Return a number from 0 for each row, which is equal for rows that are equal byte for byte."""
+    row_bytes = table.shape[1] * table.itemsize
+    return _renumbered(np.ascontiguousarray(table).view(f"V{row_bytes}")[:, 0])
 
 
 def is_labels(table: Table) -> bool:
-    """One column of whole numbers, or one-hot rows."""
+    """Return whether `table` holds class labels: one column of whole numbers, or one-hot rows."""
     if table.shape[1] == 1:
         return bool((table == np.round(table.astype(np.float64))).all())
     return bool((np.count_nonzero(table, axis=1) == 1).all() and (table.sum(axis=1) == 1).all())
 
 
-def is_detailed(table: Table, ids: Ids) -> bool:
-    """Whether rows repeat, where independent columns like these would give hardly a repeat."""
-    firsts = np.unique(ids, return_index=True)[1]
-    if len(firsts) == len(table):
+def has_unlikely_repeats(table: Table, ids: Ids) -> bool:
+    """Return whether rows repeat, although they are too detailed to do so by chance.
+
+    Chance is what independent columns with the same values would give. `ids` is `row_ids(table)`.
+    """
+    _, first_occurrences = np.unique(ids, return_index=True)
+    distinct = len(first_occurrences)
+    if distinct == len(table):
         return False
-    shares = (np.unique(column, return_counts=True)[1] / len(firsts) for column in table[firsts].T)
-    log_chance = sum(np.log(np.square(each).sum()) for each in shares)
-    return bool(log_chance + 2 * np.log(len(firsts)) < 1)
+    log_match_chance = 0.0  # This is the log of the chance that two rows agree in every column.
+    for column in table[first_occurrences].T:
+        _, counts = np.unique(column, return_counts=True)
+        log_match_chance += np.log(np.square(counts / distinct).sum())
+    log_expected_matches = log_match_chance + 2 * np.log(distinct)
+    return bool(log_expected_matches < 1)
+
+
+def _renumbered(values: np.ndarray) -> Ids:
+    """Replace each value by its rank among the distinct values."""
+    return np.unique(values, return_inverse=True)[1]

@@ -1,4 +1,4 @@
-"""Splits paired rows so that a critic cannot have learnt a test row by heart."""
+"""Splits paired rows into train, dev and test, so that a critic cannot memorise a test row."""
 
 from typing import NamedTuple
 
@@ -6,90 +6,137 @@ import numpy as np
 from torch import Tensor
 
 from cpc.errors import InputError
-from cpc.tasks.mi.estimator.arrays import Table
+from cpc.tasks.mi.estimator.arrays import Ids, Table
 from cpc.tasks.mi.estimator.near_copies import find_near_copies
-from cpc.tasks.mi.estimator.repeats import Ids, find_draws, is_detailed, row_ids
+from cpc.tasks.mi.estimator.repeats import find_draws, has_unlikely_repeats, row_ids
 from cpc.tasks.mi.estimator.series import dependence_length
 
-MIN_DRAWS, MIN_STRETCHES = 320, 40
-DEV_SHARE, TEST_SHARE, MOST_NEGATIVES = 0.2, 0.25, 2**17
-MOST_NEAR_COPIES = 0.03  # A share of the test rows. Each could add a few nats to their mean.
-KEEP_REPEATS = "pass --keep_repeats (keep_repeats=True) if the repeats are separate draws"
+MIN_DRAWS = 320
+MIN_STRETCHES = 40
+DEV_SHARE = 0.2
+TEST_SHARE = 0.25
+MAX_NEGATIVES = 2**17  # The dev and test splits each have at most this many rows.
+MAX_NEAR_COPY_SHARE = 0.03  # Each near-copy among the test rows could read a few nats too high.
+KEEP_REPEATS_ADVICE = "pass --keep_repeats (keep_repeats=True) if the repeats are separate draws"
 
 
 class Split(NamedTuple):
-    """The rows of each part, shuffled."""
+    """The rows of the three splits, and how the rows depend on each other.
 
-    test: Ids
-    dev: Ids
+    Attributes:
+        train: The indices of the training rows, shuffled.
+        dev: The indices of the dev rows, shuffled.
+        test: The indices of the test rows, shuffled.
+        draws: A number for every row. Rows with the same number count as one independent draw.
+        copies: The number of rows that repeat others.
+        stretch: The number of consecutive rows that count as one draw. It is 1 except in a series.
+    """
+
     train: Ids
-    draws: Ids  # For each row. Rows with one number count as one independent draw.
-    copies: int  # Rows that repeat others.
-    stretch: int  # Consecutive rows that count as one draw; 1 unless the rows are a series.
+    dev: Ids
+    test: Ids
+    draws: Ids
+    copies: int
+    stretch: int
 
 
 def split_rows(x: Table, y: Table, *, seed: int, keep_repeats: bool, subject: str) -> Split:
-    """Split at random by draw, or in order if the rows are a series. `subject` names the arrays."""
+    """Split the rows at random by draw, or in order if they are a time series.
+
+    Too few independent rows are refused, with a message that calls the two arrays `subject`.
+    """
     draws = np.arange(len(x)) if keep_repeats else find_draws(x, y)
-    if (count := int(draws.max()) + 1) < MIN_DRAWS:
-        if count == len(x):
-            raise InputError(f"{subject} have {count} rows; give {MIN_DRAWS} or more.")
-        raise InputError(
-            f"{subject} have {count} distinct rows; give {MIN_DRAWS} or more, or {KEEP_REPEATS}."
-        )
+    _require_enough_draws(draws, subject)
     rng = np.random.default_rng(seed)
-    unrepeated = np.sort(np.unique(draws, return_index=True)[1])  # Copies make no series.
-    if length := dependence_length(x, y, unrepeated):
-        stretch = round(length * len(x) / len(unrepeated))
-        if len(x) < MIN_STRETCHES * stretch:
-            raise InputError(
-                f"neighbouring rows of {subject} are alike for about {stretch:,} rows, as in a "
-                f"time series, so these {len(x):,} hold too few independent ones; give "
-                f"{MIN_STRETCHES * stretch:,} or more, or shuffle them if they are independent "
-                "draws that were only sorted."
-            )
-        parts = _in_order(draws, stretch, rng)
-        return Split(*parts, np.arange(len(x)) // stretch, copies=0, stretch=stretch)
-    draws = rng.permutation(count)[draws]
-    return Split(*_at_random(draws, rng), draws, copies=len(x) - count, stretch=1)
+
+    # Adjacent copies would look like a series, so only the first row of each draw is examined.
+    first_rows = np.sort(np.unique(draws, return_index=True)[1])
+    length = dependence_length(x, y, first_rows)
+    if length is None:
+        return _split_at_random(draws, rng)
+
+    stretch = round(length * len(x) / len(first_rows))
+    if len(x) < MIN_STRETCHES * stretch:
+        raise InputError(
+            f"neighbouring rows of {subject} are alike for about {stretch:,} rows, as in a "
+            f"time series, so these {len(x):,} hold too few independent ones; give "
+            f"{MIN_STRETCHES * stretch:,} or more, or shuffle them if they are independent "
+            "draws that were only sorted."
+        )
+    return _split_in_order(len(x), stretch, rng)
 
 
 def refuse_near_copies(
     tables: tuple[Table, Table], scaled: tuple[Tensor, Tensor], split: Split, subject: str
 ) -> None:
-    """Refuse a `split` whose test rows nearly repeat training rows in the `scaled` tables."""
-    # Equal rows lie on both sides only if they are common or in a series. Labels do so by nature.
-    detailed = [is_detailed(table, row_ids(table)) for table in tables]
-    count_equal = any(detailed) if split.stretch > 1 else all(detailed)
+    """Refuse a split in which too many test rows nearly repeat training rows.
+
+    Args:
+        tables: The two tables as they were given.
+        scaled: The same tables after rescaling, in which distances are measured.
+        split: The split to check.
+        subject: What the error message calls the two arrays.
+    """
+    # Equal rows lie in two splits only if they are common or in a series. Labels do so naturally.
+    repeats = [has_unlikely_repeats(table, row_ids(table)) for table in tables]
+    count_equal = any(repeats) if split.stretch > 1 else all(repeats)
+    x, y = scaled
     originals = np.maximum(
-        find_near_copies(*scaled, split.test, split.train, count_equal=count_equal),
-        find_near_copies(*scaled[::-1], split.test, split.train, count_equal=count_equal),
+        find_near_copies(x, y, split.test, split.train, count_equal=count_equal),
+        find_near_copies(y, x, split.test, split.train, count_equal=count_equal),
     )
     copies = np.flatnonzero(originals >= 0)
-    if len(copies) > MOST_NEAR_COPIES * len(originals):
+    if len(copies) > MAX_NEAR_COPY_SHARE * len(originals):
+        first = copies[0]
         raise InputError(
             f"{len(copies) / len(originals):.0%} of the test rows of {subject} nearly repeat a "
-            f"training row, as index {split.test[copies[0]]} does {originals[copies[0]]}, so a "
-            f"critic could learn them by heart; keep one of each set of copies, or {KEEP_REPEATS}."
+            f"training row, as index {split.test[first]} does {originals[first]}, so a critic "
+            f"could memorise them; keep one of each set of copies, or {KEEP_REPEATS_ADVICE}."
         )
 
 
-def _sizes(count: int) -> list[int]:
-    return [min(MOST_NEGATIVES, round(share * count)) for share in (TEST_SHARE, DEV_SHARE)]
+def _require_enough_draws(draws: Ids, subject: str) -> None:
+    count = int(draws.max()) + 1
+    if count >= MIN_DRAWS:
+        return
+    if count == len(draws):
+        raise InputError(f"{subject} have {count} rows; give {MIN_DRAWS} or more.")
+    raise InputError(
+        f"{subject} have {count} distinct rows; give {MIN_DRAWS} or more, or {KEEP_REPEATS_ADVICE}."
+    )
 
 
-def _at_random(draws: Ids, rng: np.random.Generator) -> tuple[Ids, Ids, Ids]:
-    """Test, dev and train rows, by their randomly numbered `draws`."""
+def _split_at_random(draws: Ids, rng: np.random.Generator) -> Split:
+    """Renumber the draws at random, and give the lowest to test, the next to dev."""
+    count = int(draws.max()) + 1
+    draws = rng.permutation(count)[draws]
+    test_end = min(MAX_NEGATIVES, round(TEST_SHARE * count))
+    dev_end = test_end + min(MAX_NEGATIVES, round(DEV_SHARE * count))
+
     rows = rng.permutation(len(draws))
-    parts = np.searchsorted(np.cumsum(_sizes(int(draws.max()) + 1)), draws[rows], side="right")
-    test, dev, train = (rows[parts == part] for part in range(3))
-    return test[:MOST_NEGATIVES], dev[:MOST_NEGATIVES], train
+    row_draws = draws[rows]
+    return Split(
+        train=rows[row_draws >= dev_end],
+        dev=rows[(row_draws >= test_end) & (row_draws < dev_end)][:MAX_NEGATIVES],
+        test=rows[row_draws < test_end][:MAX_NEGATIVES],
+        draws=draws,
+        copies=len(draws) - count,
+        stretch=1,
+    )
 
 
-def _in_order(draws: Ids, gap: int, rng: np.random.Generator) -> tuple[Ids, Ids, Ids]:
-    """The last rows are for test and those before for dev, with `gap` rows between the parts."""
-    test_start = len(draws) - round(TEST_SHARE * len(draws))
-    dev_start = test_start - round(DEV_SHARE * len(draws))
-    test = rng.permutation(np.arange(test_start, len(draws)))
-    dev = rng.permutation(np.arange(dev_start, test_start - gap))
-    return test[:MOST_NEGATIVES], dev[:MOST_NEGATIVES], rng.permutation(dev_start - gap)
+def _split_in_order(num_rows: int, stretch: int, rng: np.random.Generator) -> Split:
+    """Split a series into train, then dev, then test, with a gap of one stretch between them."""
+    test_start = num_rows - round(TEST_SHARE * num_rows)
+    dev_start = test_start - round(DEV_SHARE * num_rows)
+    test = rng.permutation(np.arange(test_start, num_rows))
+    dev = rng.permutation(np.arange(dev_start, test_start - stretch))
+    train = rng.permutation(dev_start - stretch)
+    return Split(
+        train=train,
+        dev=dev[:MAX_NEGATIVES],
+        test=test[:MAX_NEGATIVES],
+        draws=np.arange(num_rows) // stretch,
+        copies=0,
+        stretch=stretch,
+    )

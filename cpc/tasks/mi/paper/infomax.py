@@ -1,16 +1,13 @@
-"""InfoMax with a stochastic encoder, kept factorised and smooth (Fig. 5)."""
+"""Trains a stochastic encoder of sprites by InfoMax, kept factorised and smooth (Fig. 5)."""
 
-import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 import torch.nn.functional as F
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
-from sklearn.metrics import r2_score
-from sklearn.neighbors import KNeighborsRegressor
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
@@ -19,16 +16,22 @@ from cpc.bounds.critics import perceptron
 from cpc.errors import DivergedError, InputError
 from cpc.hardware import has_fast_bf16
 from cpc.models.convolution import Convolution2d
-from cpc.tasks.mi.paper.sprites import FACTORS, Sprites
+from cpc.tasks.mi.paper.factor_scores import FactorScore, score_factors
+from cpc.tasks.mi.paper.sprites import Sprites
 from cpc.tasks.training.devices import Devices
 from cpc.tasks.training.schedule import scheduled
 
-BATCH, PIXEL_NOISE = 64, 0.5
-HELD_OUT, FEWEST = 8000, 1000  # Sprites. Half of the held-out ones fit the regressions.
+BATCH_SIZE = 64
+PIXEL_NOISE = 0.5  # This is the standard deviation of the noise in the smoothness penalty.
+MIN_SPRITES = 1000
+MAX_HELD_OUT_SPRITES = 8000  # Half of them fit the regressions, and half score them.
 
 
 class InfoMax(pl.LightningModule):
-    """Maximises the JS bound with the critic log p(y | x) - log q(y), less two penalties.
+    """A Gaussian encoder p(y | x) that maximises the mutual information of images and codes.
+
+    It maximises the Jensen-Shannon objective with the critic log p(y | x) - log q(y), less two
+    penalties.
 
     Args:
         latents: The width of y.
@@ -38,96 +41,85 @@ class InfoMax(pl.LightningModule):
 
     def __init__(self, *, latents: int, correlation: float, smoothness: float) -> None:
         super().__init__()
-        self._weights = correlation, smoothness
+        self._correlation_weight = correlation
+        self._smoothness_weight = smoothness
         layers: list[nn.Module] = []
-        for inputs, outputs in (1, 16), (16, 32), (32, 32), (32, 32):
+        for inputs, outputs in pairwise([1, 16, 32, 32, 32]):
             layers += [Convolution2d(inputs, outputs, kernel=3, stride=2, padded=True), nn.ReLU()]
         self.encoder = nn.Sequential(*layers, nn.Flatten(), nn.Linear(512, 256), nn.ReLU())
         self.output = nn.Linear(256, 2 * latents)
-        self.marginal = perceptron(latents, 128, 128, 1)
+        self.log_marginal = perceptron(latents, 128, 128, 1)
 
     def forward(self, images: Tensor) -> Normal:
+        """Encode images [B, 1, 64, 64] as a Gaussian over codes [B, latents]."""
         device = images.device.type
         with torch.autocast(device, torch.bfloat16, enabled=has_fast_bf16(device)):
             hidden = self.encoder(images.contiguous(memory_format=torch.channels_last))
-        mean, spread = self.output(hidden.float()).chunk(2, dim=1)
-        return Normal(mean, F.softplus(spread - 1) + 1e-3, validate_args=False)
+        mean, raw_sigma = self.output(hidden.float()).chunk(2, dim=1)
+        return Normal(mean, F.softplus(raw_sigma - 1) + 1e-3, validate_args=False)
 
     def training_step(self, images: Tensor) -> Tensor:
-        clean, noisy = self(images), self(images + PIXEL_NOISE * torch.randn_like(images))
-        y = clean.rsample()
-        by_latent = bounds.gaussian_log_densities(y, clean.loc, clean.scale.log())
-        information = bounds.js_objective(by_latent.sum(dim=0) - self.marginal(y))
-        penalties = bounds.total_correlation(by_latent), kl_divergence(clean, noisy).sum(1).mean()
-        return sum((a * b for a, b in zip(self._weights, penalties, strict=True)), -information)
+        """Return the loss on a batch of images [B, 1, 64, 64]."""
+        clean = self(images)
+        noisy = self(images + PIXEL_NOISE * torch.randn_like(images))
+        codes = clean.rsample()
+        log_densities = bounds.gaussian_log_densities(codes, clean.loc, clean.scale.log())
+        objective = bounds.js_objective(log_densities.sum(dim=0) - self.log_marginal(codes))
+        total_correlation = bounds.total_correlation(log_densities)
+        change_under_noise: Tensor = kl_divergence(clean, noisy).sum(dim=1).mean()
+        return (
+            -objective
+            + self._correlation_weight * total_correlation
+            + self._smoothness_weight * change_under_noise
+        )
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        """Use Adam, with a short warm-up and a decay over the second half of training."""
         optimizer = torch.optim.Adam(self.parameters(), 1e-3, fused=True)
         return scheduled(optimizer, steps=self.trainer.max_steps, warmup_steps=50, decay_share=0.5)
 
 
-class Recovery(NamedTuple):
-    """How well a factor follows from the latents' means, as held-out R-squared."""
+class InfoMaxResult(NamedTuple):
+    """The codes of N held-out sprites, and how well they predict the generative factors.
 
-    from_all: float
-    from_best: float
-    best_latent: int
+    Attributes:
+        means: The encoder's mean for each sprite, [N, latents].
+        sigmas: The encoder's standard deviation, averaged over the sprites, [latents].
+        classes: The sprites' true factors, [N, factors].
+        scores: The score of each factor, by its name.
+    """
+
+    means: Tensor
+    sigmas: Tensor
+    classes: Tensor
+    scores: dict[str, FactorScore]
 
 
-class Outcome(NamedTuple):
-    means: Tensor  # [N, latents], of held-out sprites.
-    spreads: Tensor  # [latents]: the encoder's own noise.
-    classes: Tensor  # [N, factors]
-    recoveries: dict[str, Recovery]
+def train_and_evaluate(
+    sprites: Sprites, *, steps: int, seed: int, latents: int, correlation: float, smoothness: float
+) -> InfoMaxResult:
+    """Train `InfoMax` on most of the sprites, and evaluate its codes on the others.
 
+    This seeds the global random generator.
+    """
+    count = len(sprites.classes)
+    if count < MIN_SPRITES:
+        raise InputError(f"the file holds {count} sprites; give {MIN_SPRITES:,} or more.")
+    torch.manual_seed(seed)
+    held_out, train = torch.randperm(count).tensor_split([min(MAX_HELD_OUT_SPRITES, count // 2)])
+    model = InfoMax(latents=latents, correlation=correlation, smoothness=smoothness)
+    Devices().trainer(steps).fit(model, _endless_batches(sprites, train))
 
-def learn(sprites: Sprites, *, steps: int, seed: int, **options: float) -> Outcome:
-    """Train on all but some sprites, and see what the latents of those say of their factors."""
-    if (count := len(sprites.classes)) < FEWEST:
-        raise InputError(f"the file holds {count} sprites; give {FEWEST:,} or more.")
-    order = torch.randperm(count, generator=torch.manual_seed(seed))
-    held, train = order.tensor_split([min(HELD_OUT, count // 2)])
-    model = InfoMax(**options)  # type: ignore[arg-type]
-
-    def batches() -> Iterator[Tensor]:
-        while True:
-            yield sprites.images(train[torch.randint(len(train), (BATCH,))])
-
-    Devices().trainer(steps).fit(model, batches())
     with torch.no_grad():
-        codes = [model(sprites.images(each)) for each in held.split(BATCH)]
-    means, spreads = torch.cat([e.loc for e in codes]), torch.cat([e.scale for e in codes]).mean(0)
+        codes = [model(sprites.images(indices)) for indices in held_out.split(BATCH_SIZE)]
+    means = torch.cat([code.loc for code in codes])
+    sigmas = torch.cat([code.scale for code in codes]).mean(dim=0)
     if not means.isfinite().all():
         raise DivergedError("the encoder is not finite; lower the weights of the penalties.")
-    classes = sprites.classes[held]
-    recoveries = {
-        name: recovery((means / spreads).numpy(), _targets(name, values).numpy())
-        for name, values in zip(FACTORS, classes.T, strict=True)
-    }
-    return Outcome(means, spreads, classes, recoveries)
+    classes = sprites.classes[held_out]
+    return InfoMaxResult(means, sigmas, classes, score_factors(means / sigmas, classes))
 
 
-def recovery(latents: np.ndarray, targets: np.ndarray) -> Recovery:
-    """Regress on the nearest neighbours of the first half, and score on the second."""
-    half = len(latents) // 2
-
-    def scores(columns: np.ndarray, neighbours: int) -> tuple[float, float]:
-        fitted = KNeighborsRegressor(neighbours).fit(columns[:half], targets[:half])
-        first, second = (
-            r2_score(targets[part], fitted.predict(columns[part]), multioutput="variance_weighted")
-            for part in (slice(half), slice(half, None))
-        )
-        return first, second
-
-    singles = [scores(column[:, None], 50) for column in latents.T]
-    best = singles.index(max(singles))
-    return Recovery(scores(latents, 10)[1], singles[best][1], best)
-
-
-def _targets(factor: str, values: Tensor) -> Tensor:
-    if factor == "shape":
-        return F.one_hot(values).double()
-    if factor == "rotation":
-        angle = 2 * math.pi * values / (FACTORS[factor] - 1)
-        return torch.stack([angle.cos(), angle.sin()], dim=1)
-    return values.double()
+def _endless_batches(sprites: Sprites, indices: Tensor) -> Iterator[Tensor]:
+    while True:
+        yield sprites.images(indices[torch.randint(len(indices), (BATCH_SIZE,))])

@@ -40,7 +40,8 @@ def load_or_train(runs: Sequence[StaircaseRun], out: Path) -> Traces:
 
 
 def _trace_path(run: StaircaseRun, out: Path) -> Path:
-    return out / TRACES_FOLDER / f"{run.task}-{run.critic}-{run.name}-{run.steps}-{run.seed}.npy"
+    name = f"{run.task}-{run.critic}-{run.method_name}-{run.steps}-{run.seed}.npy"
+    return out / TRACES_FOLDER / name
 
 
 def _store(run: StaircaseRun, trace: np.ndarray, out: Path) -> None:
