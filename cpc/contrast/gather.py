@@ -1,4 +1,4 @@
-"""Latents from the other ranks of a pool, with their gradients."""
+"""Gathers latents from other ranks to serve as negatives, and passes gradients back to them."""
 
 import torch
 import torch.distributed as dist
@@ -9,14 +9,17 @@ from cpc import ranks
 
 
 def gather_pool(local: Tensor, ranks_per_pool: int) -> Tensor:
-    """Join `local` [B, ...] of the `ranks_per_pool` consecutive ranks of a pool, this rank's first.
+    """Concatenate `local` [B, ...] over this rank's pool, as [ranks_per_pool * B, ...].
 
+    A pool is `ranks_per_pool` consecutive ranks that share negatives. This rank's part comes first.
     Each rank's loss reaches every rank's latents, so DDP's mean needs no further factor.
     """
     # The ranks' gradients are summed in the type that was gathered, and 16 bits are too few.
-    wide = local.float() if local.dtype in (torch.bfloat16, torch.float16) else local
+    sent = local.float() if local.dtype in (torch.bfloat16, torch.float16) else local
     assert dist.group.WORLD is not None
-    everyone: Tensor = wait_tensor(all_gather_single(wide.contiguous(), 0, dist.group.WORLD))
-    first = ranks.rank() - ranks.rank() % ranks_per_pool
-    pool: Tensor = everyone.unflatten(0, (ranks.count(), -1))[first : first + ranks_per_pool]
-    return pool.roll(first - ranks.rank(), 0).flatten(0, 1).to(local.dtype)
+    gathered: Tensor = wait_tensor(all_gather_single(sent.contiguous(), 0, dist.group.WORLD))
+    by_rank: Tensor = gathered.unflatten(0, (ranks.count(), -1))
+    rank_in_pool = ranks.rank() % ranks_per_pool
+    first_rank = ranks.rank() - rank_in_pool
+    pool = by_rank[first_rank : first_rank + ranks_per_pool]
+    return pool.roll(-rank_in_pool, 0).flatten(0, 1).to(local.dtype)

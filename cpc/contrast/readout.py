@@ -1,7 +1,9 @@
-"""What a trained critic says of held-out data, measured alike whichever loss trained it.
+"""Estimates mutual information on validation data, in the same way whichever loss was trained.
 
-A context's negatives are the targets at the same position in the batch's other sequences: one from
-each, and so independent, as a bound on mutual information needs.
+A context's negatives are the targets at the same position in the batch's other sequences. There is
+one from each sequence, so they are independent, as a bound on mutual information needs.
+
+Axes: N batches, B sequences in a batch, P scored positions in a sequence.
 """
 
 import math
@@ -15,28 +17,30 @@ from cpc.contrast.objective import Objective
 from cpc.contrast.shifts import has_past
 from cpc.positions import PADDING
 
-ALPHA = 0.1
+ALPHA = 0.1  # I_alpha is always reported with this alpha, whichever one was trained with.
 # A few thousand reference latents cannot fix a row's offset for scores much above their log.
 # Unclipped, one such negative costs NWJ many nats. Clipped, it is just another critic.
 NWJ_CLIP = 10.0
 BOUNDS = ("infonce", "i_alpha", "nwj")
-POSITIONS = 16  # Targets scored in each sequence, evenly spread.
+POSITIONS = 16  # This many targets are scored in each sequence, evenly spread.
+REFERENCE_CHUNK = 256  # This many queries are scored against the reference at once.
 
 
 class Readout(NamedTuple):
-    """Figures [N, B, P] for N batches of B sequences, at P positions, for one step ahead."""
+    """The validation metrics of each prediction, for one step ahead."""
 
-    counted: Tensor
-    nats: dict[str, Tensor]
-    hits: Tensor  # The positive beats its negatives, and all other positions of its own sequence.
-    scores: Tensor  # Before any cap, flat.
+    counted: Tensor  # [N, B, P] whether the position has a context and at least one negative
+    nats: dict[str, Tensor]  # [N, B, P] for each of BOUNDS
+    hits: Tensor  # [N, B, P] whether the positive beats its negatives and the rest of its sequence
+    scores: Tensor  # The scores of all counted positives and their negatives, uncapped and flat.
 
 
 def ceilings(batch_size: int) -> dict[str, float]:
-    others = batch_size - 1
+    """Return the most that each bound can report, in nats, on batches of `batch_size`."""
+    num_negatives = batch_size - 1
     return {
         "infonce": math.log(batch_size),
-        "i_alpha": 1 + math.log(others / ALPHA),
+        "i_alpha": 1 + math.log(num_negatives / ALPHA),
         "nwj": NWJ_CLIP,
     }
 
@@ -45,52 +49,84 @@ def ceilings(batch_size: int) -> dict[str, float]:
 def read_out(
     objective: Objective, step: int, c: Tensor, z: Tensor, segment: Tensor, reference: Tensor
 ) -> Readout:
-    """Score `c` [N, B, *S, Dc] against `z` [N, B, *S, Dz], `step` ahead in the first direction.
+    """Score the predictions `step` ahead in the first direction, under every bound.
 
-    Here z and `reference` are what `objective.targets` makes of latents.
+    A loss such as InfoNCE leaves the offset of each row of scores free, and NWJ and I_alpha would
+    pay for it. So the offset is measured against `reference`, and subtracted.
 
-    A loss such as InfoNCE leaves each row's offset free, and NWJ and I_alpha would pay for it. So
-    the offset is taken out, as measured against `reference` [M, Dz], latents of separate data.
+    Args:
+        objective: Holds the trained prediction heads.
+        step: How many positions ahead to predict.
+        c: The contexts [N, B, *S, Dc].
+        z: The targets [N, B, *S, Dz], which are what `objective.targets` makes of latents.
+        segment: Numbers the sequences [N, B, *S], and marks padding.
+        reference: Targets [M, Dz] of separate data.
     """
-    width = segment[0, 0, 0].numel()
-    counted = has_past(segment.flatten(0, 1), range(step, step + 1))[0].view(*c.shape[:2], -1)
-    real, c, z = (segment != PADDING).flatten(2), c.flatten(2, -2), z.flatten(2, -2)
-    first, length = step * width, z.shape[2]
-    # The middles of even stretches: frames at a window's ends see padding, and resemble each other.
-    stretches = min(POSITIONS, length - first)
-    middles = 2 * torch.arange(stretches, device=z.device) + 1
-    at = first + middles * (length - first) // (2 * stretches)
-    queries = objective.predict(c[:, :, at - first], step)
-    counted = counted[:, :, at]
+    has_context = has_past(segment.flatten(0, 1), range(step, step + 1))[0].view(*c.shape[:2], -1)
+    # In a flattened grid, a target lies `step` whole rows after its context.
+    shift = step * segment[0, 0, 0].numel()
+    real = (segment != PADDING).flatten(2)
+    c = c.flatten(2, -2)
+    z = z.flatten(2, -2)
+    positions = _spread_positions(shift, z.shape[2], z.device)
+    queries = objective.predict(c[:, :, positions - shift], step)
+    has_context = has_context[:, :, positions]
 
-    def critic(raw: Tensor) -> Tensor:
-        return raw if objective.cap is None else soft_cap(raw, objective.cap)
+    # These are [N, B, P, B]. The last axis runs over the sequences that supply the candidates.
+    raw = torch.einsum("nipd,njpd->nipj", queries, z[:, :, positions])
+    is_positive = torch.eye(z.shape[1], dtype=torch.bool, device=z.device)[:, None]
+    is_negative = has_context.mT[:, None] & ~is_positive
+    counted = has_context & is_negative.any(dim=3)
 
-    pieces = queries.flatten(0, 2).split(256)
-    offsets = torch.cat([critic(each @ reference.T).logsumexp(dim=1) for each in pieces])
-    offsets = offsets.view_as(counted) - math.log(len(reference))
+    offsets = _row_offsets(queries, reference, objective.cap)
+    scores = _capped(raw.double(), objective.cap) - offsets[..., None]
 
-    raw = torch.einsum("nipd,njpd->nipj", queries, z[:, :, at])
-    is_own = torch.eye(z.shape[1], dtype=torch.bool, device=z.device)[:, None]
-    is_negative = counted.mT[:, None] & ~is_own
-    count = is_negative.sum(dim=3)
-    counted = counted & (count > 0)
-
-    def rows(scores: Tensor) -> Rows:
-        negatives = scores.where(is_negative, -math.inf).logsumexp(dim=3)
-        return Rows(scores.where(is_own, 0).sum(dim=3), negatives, count.double())
-
-    scores = critic(raw.double()) - offsets[..., None]
-    unclipped = rows(scores)
-    nats = {
-        "infonce": infonce_rows(unclipped),
-        "i_alpha": i_alpha_rows(unclipped, scores.new_zeros(()), ALPHA),
-        "nwj": nwj_rows(rows((scores + 1).clamp(max=NWJ_CLIP))),
-    }
-    is_rival = real[:, :, None] & (at[:, None] != torch.arange(length, device=z.device))
-    best = torch.maximum(
-        (queries @ z.mT).where(is_rival, -math.inf).amax(dim=3),
-        raw.where(is_negative, -math.inf).amax(dim=3),
+    is_elsewhere = positions[:, None] != torch.arange(z.shape[2], device=z.device)
+    best_in_sequence = (queries @ z.mT).where(real[:, :, None] & is_elsewhere, -math.inf).amax(3)
+    best_negative = raw.where(is_negative, -math.inf).amax(3)
+    positive = raw.where(is_positive, 0).sum(dim=3)
+    return Readout(
+        counted=counted,
+        nats=_bounds(scores, is_positive, is_negative),
+        hits=positive > torch.maximum(best_in_sequence, best_negative),
+        scores=raw[counted[..., None] & (is_negative | is_positive)],
     )
-    hits = raw.where(is_own, 0).sum(dim=3) > best
-    return Readout(counted, nats, hits, raw[counted[..., None] & (is_negative | is_own)])
+
+
+def _spread_positions(start: int, stop: int, device: torch.device) -> Tensor:
+    """Cut `start` to `stop` into at most POSITIONS equal stretches, and return their middles.
+
+    The ends are avoided because frames there see padding, and so resemble each other.
+    """
+    stretches = min(POSITIONS, stop - start)
+    odd_numbers = 2 * torch.arange(stretches, device=device) + 1
+    return start + odd_numbers * (stop - start) // (2 * stretches)
+
+
+def _capped(raw: Tensor, cap: float | None) -> Tensor:
+    return raw if cap is None else soft_cap(raw, cap)
+
+
+def _row_offsets(queries: Tensor, reference: Tensor, cap: float | None) -> Tensor:
+    """Return the log of the mean exp(score) of `queries` [N, B, P, Dz] against `reference`."""
+    chunks = queries.flatten(0, 2).split(REFERENCE_CHUNK)
+    log_sums = torch.cat([_capped(chunk @ reference.T, cap).logsumexp(dim=1) for chunk in chunks])
+    return log_sums.view(queries.shape[:3]) - math.log(len(reference))
+
+
+def _bounds(scores: Tensor, is_positive: Tensor, is_negative: Tensor) -> dict[str, Tensor]:
+    """Return each bound in nats [N, B, P], from `scores` [N, B, P, B] that have no offset."""
+    num_negatives = is_negative.sum(dim=3).double()
+
+    def rows_of(scores: Tensor) -> Rows:
+        positive = scores.where(is_positive, 0).sum(dim=3)
+        log_negatives = scores.where(is_negative, -math.inf).logsumexp(dim=3)
+        return Rows(positive, log_negatives, num_negatives)
+
+    rows = rows_of(scores)
+    return {
+        "infonce": infonce_rows(rows),
+        "i_alpha": i_alpha_rows(rows, scores.new_zeros(()), ALPHA),
+        # NWJ's best critic is 1 + the log density ratio.
+        "nwj": nwj_rows(rows_of((scores + 1).clamp(max=NWJ_CLIP))),
+    }

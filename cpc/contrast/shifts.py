@@ -1,4 +1,4 @@
-"""Moves each context to the position of its target."""
+"""Aligns each context with its target, by shifting it to the target's position."""
 
 from collections.abc import Sequence
 
@@ -11,27 +11,37 @@ from cpc.positions import DIRECTIONS, PADDING, Direction
 
 
 def has_past(segment: Tensor, steps: range, direction: Direction = DIRECTIONS[0]) -> Tensor:
-    """Mark, [K, B, *S], the positions that have their own sequence each of `steps` earlier."""
+    """Mark the positions that can be predicted from each of `steps` earlier, as [K, B, *S].
+
+    A position can be if it is not padding, and the earlier position along `direction` has the same
+    number in `segment` [B, *S]. The farthest of `steps` must come first.
+    """
     segment = direction.turn(segment)
-    length, farthest = segment.shape[1], steps[0]
+    length = segment.shape[1]
+    farthest = steps[0]
     if farthest >= length:
         raise InputError(
             f"cannot predict {farthest} ahead in {length} positions; lower steps or skip, or get "
             "more positions from a larger crop or from smaller patches."
         )
     padded = torch.cat([torch.full_like(segment[:, :farthest], PADDING), segment], dim=1)
-    past = torch.stack([padded[:, farthest - step :][:, :length] for step in steps], dim=-1)
-    is_counted = (past == segment[..., None]) & (segment != PADDING)[..., None]
-    return direction.turn_back(is_counted).movedim(-1, 0)
+    earlier = torch.stack([padded[:, farthest - step :][:, :length] for step in steps], dim=-1)
+    is_predictable = (earlier == segment[..., None]) & (segment != PADDING)[..., None]
+    return direction.turn_back(is_predictable).movedim(-1, 0)
 
 
 def shifted_views(values: Tensor, shifts: Sequence[int]) -> Tensor:
-    """Turn `values` [N, D] into [K, N, D], moved later by evenly falling shifts, with no copies."""
+    """Shift `values` [N, D] later by each of K `shifts`, filling with zeros, to give [K, N, D].
+
+    The shifts must decrease evenly, so that the results can be views of one padded tensor.
+    """
+    spacing = shifts[0] - shifts[1] if len(shifts) > 1 else 1
     padded = F.pad(values, (0, 0, shifts[0], -shifts[-1]))
-    return padded.unfold(0, len(values), shifts[0] - shifts[1] if shifts[1:] else 1).mT
+    return padded.unfold(0, len(values), spacing).mT
 
 
 def shift_each(values: Tensor, shifts: Sequence[int]) -> Tensor:
-    """Turn `values` [N, K, ...] into [K, N, ...], each moved later by its own shift."""
-    pairs = zip(values.unbind(1), shifts, strict=True)
-    return torch.stack([each.roll(shift, 0) for each, shift in pairs])
+    """Roll column k of `values` [N, K, ...] later by `shifts[k]`, to give [K, N, ...]."""
+    columns = values.unbind(1)
+    rolled = [column.roll(shift, 0) for column, shift in zip(columns, shifts, strict=True)]
+    return torch.stack(rolled)

@@ -11,7 +11,8 @@ import torch
 from cpc.contrast.negatives import NEVER, choose_candidates
 
 ON_GPU = torch.cuda.is_available()
-DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
+DEVICE = "cuda" if ON_GPU else "cpu"
+DTYPE = torch.bfloat16 if ON_GPU else torch.float32
 TOLERANCE = 0.01 if ON_GPU else 1e-5
 
 
@@ -54,17 +55,18 @@ def test_statistics_and_gradients_equal_the_whole_matrix(
     real = torch.arange(length) < torch.tensor([[length], [1], [0], [12]])
     options = {"pool_size": None, "num_negatives": None} | options
     candidates = choose_candidates(real.to(DEVICE), negatives, **options)
-    (groups, rows), columns = candidates.row_ids.shape, candidates.column_ids.shape[1]
+    groups, rows = candidates.row_ids.shape
+    columns = candidates.column_ids.shape[1]
     queries = (2 * dim**-0.5 * torch.randn(2, groups, rows, dim)).to(DEVICE, DTYPE)
     keys = torch.randn(groups, columns, key_steps, dim).to(DEVICE, DTYPE).movedim(2, 0)
-    counts = candidates.num_negatives > 0
-    upstream = torch.randn(2, 2, groups, rows, device=DEVICE) * counts
+    has_negatives = candidates.num_negatives > 0
+    upstream = torch.randn(2, 2, groups, rows, device=DEVICE) * has_negatives
 
     def evaluate(function, dtype):
         leaves = [tensor.to(dtype).detach().requires_grad_() for tensor in (queries, keys)]
         statistics = function(leaves[0], leaves[1].expand(2, -1, -1, -1), candidates, cap)
         gradients = torch.autograd.grad(statistics[:2], leaves, tuple(upstream))
-        return *(statistic[:, counts] for statistic in statistics), *gradients
+        return *(statistic[:, has_negatives] for statistic in statistics), *gradients
 
     for got, want in zip(
         evaluate(fused, DTYPE), evaluate(whole_matrix, torch.float64), strict=True

@@ -59,7 +59,9 @@ def test_a_draw_is_a_subset_of_exactly_the_size_asked(mode, lengths, pool_size, 
 
 def test_a_draw_is_uniform():
     real = torch.ones(2, 3, dtype=torch.bool)
-    seen = Counter(n for _ in range(1000) for n in negatives_of_each_row(real, "batch", count=2)[1])
+    seen = Counter()
+    for _ in range(1000):
+        seen.update(negatives_of_each_row(real, "batch", count=2)[1])
     assert sorted(seen) == [0, 2, 3, 4, 5]
     assert all(abs(times - 400) < 60 for times in seen.values())
 
@@ -67,11 +69,14 @@ def test_a_draw_is_uniform():
 @pytest.mark.parametrize("dims", [(2, 3), (3, 2)])
 def test_drawn_negatives_give_the_plain_loss_and_gradient(dims):
     objective = reference.random_objective(*dims, steps=1, num_negatives=4)
-    c, z = (torch.randn(3, 4, dim, dtype=torch.float64, requires_grad=True) for dim in dims[::-1])
+    latent_dim, context_dim = dims
+    c = torch.randn(3, 4, context_dim, dtype=torch.float64, requires_grad=True)
+    z = torch.randn(3, 4, latent_dim, dtype=torch.float64, requires_grad=True)
     torch.manual_seed(1)
     drawn = negatives_of_each_row(torch.ones(3, 4, dtype=torch.bool), "batch", count=4)
     scores = c.flatten(0, 1) @ objective.heads[0] @ z.flatten(0, 1).T
-    rows = [(scores[n - 1, n], scores[n - 1, drawn[n]]) for n in range(12) if n % 4]
+    targets = [position for position in range(12) if position % 4]  # The first have no context.
+    rows = [(scores[target - 1, target], scores[target - 1, drawn[target]]) for target in targets]
     want = -torch.stack([reference.nats(objective, *row, None) for row in rows]).mean()
     torch.manual_seed(1)
     got = objective(c, z).loss
