@@ -28,7 +28,7 @@ ARITHMETIC = """
 import sys, torch
 from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import FlopCounterMode
-from cpc.cli.fit import FitCLI
+from cpc.cli.fit.run import FitCLI
 from cpc.hardware import has_fast_bf16
 from cpc.tasks.pretrain.step import TrainingStep
 cli = FitCLI(sys.argv[1:])

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from cpc.cli.quiet import quiet_lightning
 from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.probe.linear.evaluation import LinearProbe
+from cpc.tasks.probe.evaluator import ProbeRequest, make_evaluator
 from cpc.tasks.probe.settings import ProbeSettings
 
 
@@ -24,7 +24,7 @@ def main() -> None:
 
     print_header("Task", "Penalty", "cpc probe", "scikit-learn", "Its iterations")
     for task in sorted(shards.manifest.classes):
-        bench = LinearProbe(shards, ProbeSettings(task=task))
+        bench = make_evaluator(ProbeRequest(shards.folder, ProbeSettings(task=task)))
         network = bench.network(checkpoint, checkpoint.backbone())
         ours = bench.probe("cpc", network)
         (train, train_labels, _), (test, test_labels, _) = (

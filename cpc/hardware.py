@@ -10,7 +10,7 @@ import sysconfig
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from cpc import cgroups
 
@@ -19,19 +19,19 @@ if TYPE_CHECKING:
 
 
 def allowed_cores() -> list[int]:
-    """The numbers of the cores on which this process may run."""
+    """Return the numbers of the cores on which this process may run."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
-    """How many cores this process can keep busy, given its affinity and its job's quota."""
+    """Return how many cores this process can keep busy, given its affinity and its quota."""
     return max(1, math.floor(min(len(allowed_cores()), cgroups.core_limit())))
 
 
 def total_memory(device: "torch.device") -> int:
-    """The bytes that this job may use. What is free now would vary from one start to the next."""
+    """Return the bytes that this job may use. What is free would vary between two starts."""
     import psutil
     import torch
 
@@ -63,7 +63,7 @@ def default_device_type() -> str:
 
 
 def has_fast_bf16(device_type: str) -> bool:
-    """Whether the device multiplies bfloat16 natively. Emulation is slower than float32."""
+    """Say whether the device multiplies bfloat16 natively. Emulation is slower than float32."""
     import torch
 
     if device_type == "cuda":
@@ -73,14 +73,20 @@ def has_fast_bf16(device_type: str) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def fastest_precision() -> Literal["bf16-mixed", "32-true"]:
+    """Return the `precision` of a Trainer that is fastest here, which is what `cpc fit` uses."""
+    return "bf16-mixed" if has_fast_bf16(default_device_type()) else "32-true"
+
+
 def has_amx() -> bool:
+    """Say whether the CPU has Intel's matrix units for bfloat16."""
     import torch
 
     return bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
 def can_compile() -> bool:
-    """Whether Triton can build its launchers, for which it needs a C compiler and Python.h."""
+    """Say whether Triton can build its launchers, for which it needs a C compiler and Python.h."""
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     return (
         find_spec("triton") is not None
@@ -92,7 +98,8 @@ def can_compile() -> bool:
 def keep_freed_memory() -> None:
     """Stop glibc from unmapping large tensors, whose pages the next step must fault in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # From malloc.h.
+        trim_threshold = -1  # These two numbers name settings in malloc.h.
+        mmap_max = -4
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)

@@ -9,7 +9,7 @@ import pytest
 
 import cpc
 
-LIGHT_COMMANDS = ["prepare", "probe", "embed", "sweep", "compare", "dashboard", "demo", "mi"]
+LIGHT_COMMANDS = ["prepare", "fit", "probe", "embed", "sweep", "compare", "dashboard", "demo", "mi"]
 LAYERS = ["cli", "report", "tasks", "runs", "contrast", "bounds", "models", "data"]
 
 

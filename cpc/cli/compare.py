@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cpc.cli.parser import Parser
+from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.errors import InputError
 from cpc.files import exists, replacing
 
@@ -20,8 +21,9 @@ def main(argv: list[str]) -> None:
         type=Path,
         help="shards for the speakers or patches shown (default: each run's own)",
     )
-    add("--trust", action="append", default=[], metavar="MODULE", help="as for `cpc probe`")
+    add_trust_option(parser)
     options = parser.parse_args(argv)
+    import_trusted(options.trust)
     page = options.out / PAGE
     if not (page.is_file() and SIGNATURE in page.read_bytes()):
         for path in filter(exists, (options.out / name for name in (PAGE, *TABLES))):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cpc.cli.parser import Parser
+from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.errors import InputError
 
 
@@ -16,8 +17,9 @@ def main(argv: list[str]) -> None:
     add("--mean", action="store_true", help="write one vector for each file: the mean")
     add("--lines", action="store_true", help="for text, a row for each line, not each sentence")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")
+    add_trust_option(parser)
     options = parser.parse_args(argv)
+    import_trusted(options.trust)
 
     import torch
 

@@ -2,28 +2,26 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cpc.cli.parser import Parser
+from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.data.files.column_options import add_table_options, chosen_titles
 from cpc.data.files.titles import FACTS
 from cpc.errors import InputError
 from cpc.files import exists
-from cpc.runs.results import TASKS, read_result
-
-if TYPE_CHECKING:
-    from cpc.tasks.probe.result import Evaluator
-    from cpc.tasks.probe.settings import ProbeSettings
-    from cpc.tasks.training.devices import Devices
+from cpc.runs.results import read_result
+from cpc.tasks.probe.catalogue import require_task_name, task_names
 
 
 def main(argv: list[str]) -> None:
+    """Run `cpc probe`."""
     options = _parse(argv)
 
     from cpc.cli.quiet import plain_lightning
     from cpc.hardware import keep_freed_memory
     from cpc.report.confusion import write_confusion
     from cpc.runs.launch import launched
+    from cpc.tasks.probe.evaluator import ProbeRequest, make_evaluator
     from cpc.tasks.probe.reporting import probe_run
     from cpc.tasks.probe.settings import ProbeSettings
     from cpc.tasks.training.devices import Devices
@@ -31,7 +29,7 @@ def main(argv: list[str]) -> None:
 
     keep_freed_memory()
     fit_threads_to_cores()
-    protocol = ProbeSettings(
+    settings = ProbeSettings(
         task=options.task,
         features=options.features,
         alignment=options.alignment,
@@ -39,14 +37,22 @@ def main(argv: list[str]) -> None:
         sgd=options.sgd,
         seed=options.seed,
     )
-    devices = int(options.devices) if options.devices.isdecimal() else options.devices
-    machine = Devices(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes)
+    count = int(options.devices) if options.devices.isdecimal() else options.devices
+    request = ProbeRequest(
+        options.data,
+        settings,
+        Devices(accelerator=options.accelerator, devices=count, num_nodes=options.num_nodes),
+        supervised_steps=options.supervised,
+        trust=options.trust,
+        column_titles=chosen_titles(options),
+        tag_separator=options.tag_separator,
+    )
     with plain_lightning():
-        bench = _bench(options, protocol, machine)
-        with launched(machine.trainer()):
+        evaluator = make_evaluator(request)
+        with launched(request.devices.trainer()):
             for run in options.runs:
                 probe_run(
-                    bench,
+                    evaluator,
                     run,
                     out=options.out,
                     all_checkpoints=options.all_checkpoints,
@@ -55,37 +61,16 @@ def main(argv: list[str]) -> None:
                 )
 
 
-def _bench(options: Namespace, protocol: "ProbeSettings", machine: "Devices") -> "Evaluator":
-    from cpc.data.sentence_sets import read_sets
-    from cpc.data.shards import Shards
-    from cpc.data.shards.manifest import MANIFEST
-    from cpc.tasks.probe.linear.evaluation import LinearProbe
-
-    data, sets = options.data, []
-    if options.task == "label" and data.exists() and not (data / MANIFEST).exists():
-        sets = read_sets(data, chosen_titles(options), options.tag_separator)
-    if not sets and (chosen_titles(options) or options.tag_separator):
-        raise InputError("--text_column and its like are for a table of sentences; drop them.")
-    if not sets and options.task != "next":
-        steps = options.supervised
-        return LinearProbe(
-            Shards(data), protocol, machine, supervised_steps=steps, trust=options.trust
-        )
-
-    from cpc.tasks.probe.text import NextSentenceProbe, SentenceProbe
-
-    if options.supervised or (trainer := machine.trainer()).world_size > 1:
-        raise InputError("a probe of text takes neither --supervised nor several processes.")
-    shared = protocol, trainer.strategy.root_device, options.trust
-    return SentenceProbe(sets, *shared) if sets else NextSentenceProbe(Shards(data), *shared)
-
-
 def _parse(argv: list[str]) -> Namespace:
     parser = Parser(prog="cpc probe", description=__doc__)
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="run directories, or checkpoints")
     add("--data", type=Path, required=True, help="prepared shards, or sentences with labels")
-    add("--task", choices=TASKS, required=True, help="label is the class of a file or sentence")
+    add(
+        "--task",
+        required=True,
+        help=f"{', '.join(task_names())}; a label is the class of a file or sentence",
+    )
     add("--features", choices=["c", "z"], help="contexts (default for speech) or latents")
     add("--out", type=Path, help="the JSON result (default: under probes/ in a run directory)")
     add("--all_checkpoints", action="store_true", help="also probe a run's kept checkpoints")
@@ -106,12 +91,14 @@ def _parse(argv: list[str]) -> Namespace:
         help="for images, the paper's SGD schedule on fresh crops (85,000 steps unless given)",
     )
     add("--seed", type=int, default=0, help="for the dev split, random weights and shuffling")
-    add("--trust", action="append", default=[], metavar="MODULE", help="let a checkpoint import it")
+    add_trust_option(parser)
     add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")
     add("--trainer.devices", dest="devices", default="1", help="processes on each node (default 1)")
     add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)")
     add_table_options(parser, FACTS)
     options = parser.parse_args(argv)
+    import_trusted(options.trust)
+    require_task_name(options.task)
     if options.seed < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")
     for run in options.runs:

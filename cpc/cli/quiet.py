@@ -20,6 +20,7 @@ _ADVICE = (
     ".*code generation for complex operators.*",  # The spectrogram's FFT is left to cuFFT.
     ".*TRITON_DEFAULT_FP_FUSION is unset.*",  # Either rounding will do.
     ".*AccumulateGrad node's stream does not match.*",  # Lightning sets DDP up on a side stream.
+    ".*defined a `validation_step` but have no `val_dataloader`.*",  # Shards bring their own.
     ".*The `srun` command is available.*",
 )
 _CHATTER = (
@@ -51,6 +52,7 @@ def plain_lightning() -> Iterator[None]:
 
 
 def quiet_lightning() -> None:
+    """Filter out the warnings and log lines listed above, for the rest of the process."""
     # tqdm's own lock starts a helper process, which a scheduler's SIGUSR1 kills with a warning.
     tqdm.set_lock(threading.RLock())
     for pattern in _ADVICE:

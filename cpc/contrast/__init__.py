@@ -4,7 +4,8 @@ Axes: B batch, S positions, Dz latent, Dc context, K prediction steps, G groups 
 share negatives, R rows of a group (its targets), C columns of a group (its candidates).
 """
 
+from cpc.contrast.losses import LOSSES, Loss
 from cpc.contrast.negatives import Negatives
-from cpc.contrast.objective import Loss, Objective, ObjectiveOutput
+from cpc.contrast.objective import Objective, ObjectiveOutput
 
-__all__ = ["Loss", "Negatives", "Objective", "ObjectiveOutput"]
+__all__ = ["LOSSES", "Loss", "Negatives", "Objective", "ObjectiveOutput"]

@@ -12,17 +12,42 @@ from cpc.models.patches import ImageEncoder
 
 
 class Features(NamedTuple):
-    z: Tensor  # [B, *S, Dz]
-    c: Tensor  # [B, *S, Dc]
+    """The representations of a batch.
+
+    Attributes:
+        z: The encoder's latents, [B, *S, Dz]. Each describes its own part of the input.
+        c: The contexts, [B, *S, Dc]. Each summarises the input up to its position.
+    """
+
+    z: Tensor
+    c: Tensor
 
 
 class StreamState(NamedTuple):
-    pending: Tensor  # [B, samples] that frames to come will see
+    """What `Backbone.stream` carries from one chunk of audio to the next.
+
+    Attributes:
+        pending: The samples [B, samples] that frames to come will see.
+        memory: The state of the context network.
+        has_ended: Whether the last chunk has been given.
+    """
+
+    pending: Tensor
     memory: State | None
     has_ended: bool
 
 
 class Backbone(nn.Module):
+    """An encoder and its context network. `cpc.load` returns one.
+
+    Example:
+        ```python
+        encoder = LogMelEncoder()
+        model = Backbone(encoder, LSTMContext(encoder.dim))
+        z, c = model(torch.zeros(1, 16000))
+        ```
+    """
+
     def __init__(self, encoder: Encoder, context: Context) -> None:
         super().__init__()
         if isinstance(encoder, ImageEncoder) and context.reads_sequences:
@@ -30,9 +55,11 @@ class Backbone(nn.Module):
                 f"{type(context).__name__} reads sequences, not grids of patches; use "
                 "cpc.models.PixelCNNContext or cpc.models.RowGRUContext."
             )
-        self.encoder, self.context = encoder, context
+        self.encoder = encoder
+        self.context = context
 
     def forward(self, inputs: Tensor) -> Features:
+        """Return the latents and contexts of `inputs` [B, ...], a tensor or an array."""
         z = self.encoder(self._checked(inputs))
         c, _ = self.context(z)
         return Features(z, c)
@@ -40,7 +67,7 @@ class Backbone(nn.Module):
     def stream(
         self, chunk: Tensor, state: StreamState | None = None, *, last: bool = False
     ) -> tuple[Features, StreamState]:
-        """The frames that `chunk` [B, samples] completes, which may be none, and the next state.
+        """Return the frames, if any, that `chunk` [B, samples] completes, and the next state.
 
         Joined, they are the features of the whole. The final frames come only with `last`.
         """

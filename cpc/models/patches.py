@@ -21,6 +21,8 @@ class ImageEncoder(Encoder):
         greyscale: Show the network no colour, in training or after it.
     """
 
+    time_axis = 2  # The first direction runs down the rows.
+
     def __init__(
         self,
         *,
@@ -32,7 +34,9 @@ class ImageEncoder(Encoder):
     ) -> None:
         super().__init__(dim=dim)
         require_positive(patch=patch, stride=stride)
-        self.patch, self.stride, self.colours = patch, stride, 1 if greyscale else 3
+        self.patch = patch
+        self.stride = stride
+        self.colours = 1 if greyscale else 3
         self.overlap = (patch - 1) // stride
         self.augmentation = Augmentation(**augmentation)
         if self.augmentation.trim >= patch:
@@ -43,16 +47,20 @@ class ImageEncoder(Encoder):
         """Map `patches` [N, colours, patch, patch], centred on 0, to [N, Dz]."""
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Map images [B, 3, H, W] to z [B, rows, columns, Dz]."""
         return self._latents(self._scaled(self.cut(inputs)))
 
     def check(self, inputs: Tensor) -> None:
+        """Refuse images that were normalised, or that are floats up to 255."""
         if inputs.is_floating_point() and ((inputs - 0.5).abs() > 0.75).any():
             raise InputError("the images go far past 0 to 1; pass uint8, and normalise nothing.")
 
     def noise_dim(self, inputs: Tensor) -> int:
+        """Ask for one random number for each image, and several for each patch."""
         return 1 + self.cut(inputs).shape[1:3].numel() * PATCH_NOISE
 
     def training_views(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Augment each patch, and use its latent both as a target and for the context."""
         uniform = torch.special.ndtr(noise)
         if self.augmentation.flip == "image":
             inputs = mirror_some(inputs, uniform[:, 0])
@@ -63,7 +71,7 @@ class ImageEncoder(Encoder):
         return z, z
 
     def cut(self, images: Tensor) -> Tensor:
-        """A view [B, rows, columns, 3, patch, patch]."""
+        """Return a view [B, rows, columns, 3, patch, patch] of the patches of `images`."""
         is_pixels = images.dtype == torch.uint8 or images.is_floating_point()
         has_shape = images.ndim == 4 and images.shape[1] == 3
         if not (is_pixels and has_shape and min(images.shape[2:]) >= self.patch):
@@ -77,7 +85,7 @@ class ImageEncoder(Encoder):
     def _scaled(self, grid: Tensor) -> Tensor:
         if grid.is_floating_point():
             return grid.contiguous()
-        dtype = next((each.dtype for each in self.parameters()), torch.float32)
+        dtype = next((weight.dtype for weight in self.parameters()), torch.float32)
         return grid.to(dtype, memory_format=torch.contiguous_format).div_(255)
 
     def _latents(self, grid: Tensor) -> Tensor:
@@ -100,4 +108,5 @@ class PixelEncoder(ImageEncoder):
         super().__init__(dim=3 * side**2, patch=side, stride=side)
 
     def encode(self, patches: Tensor) -> Tensor:
+        """Flatten each patch."""
         return patches.flatten(1)

@@ -16,7 +16,7 @@ from cpc.models import ImageEncoder
 from cpc.report.drawing import panels
 from cpc.report.study import Run, Variant, picture_each
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.extraction import images_at_once
+from cpc.tasks.modalities.images import images_at_once
 
 QUERIES, NEIGHBOURS = 6, 7
 MOST_IMAGES, MOST_PIXELS = 2000, 2**22  # That are searched.

@@ -65,9 +65,15 @@ def _active_callbacks(config: dict[str, Any]) -> str:
 def _last_step_off_schedule(config: dict[str, Any], rows: list[dict[str, float]]) -> int | None:
     """A run that was extended after its rate had begun to fall is not the longer run."""
     model, steps = config["model"], config["trainer"]["max_steps"]
+    if config.get("lr_scheduler"):  # A user's scheduler does not depend on max_steps.
+        return None
+    optimizer = config.get("optimizer")
+    peak = optimizer.get("init_args", {}).get("lr") if optimizer else model["learning_rate"]
+    if peak is None:
+        return None
     shape = {"warmup_steps": model.get("warmup_steps", 0), "decay_share": model["decay_share"]}
     for row in reversed(rows):
-        planned = model["learning_rate"] * rate_factor(int(row["step"]) - 1, steps=steps, **shape)
+        planned = peak * rate_factor(int(row["step"]) - 1, steps=steps, **shape)
         if not math.isclose(row.get("learning_rate", planned), planned, rel_tol=1e-4):
             return int(row["step"])
     return None

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cpc.contrast import LOSSES
 from cpc.data.shards import Shards
 from cpc.errors import InputError
 from cpc.report.drawing import printable
@@ -21,7 +22,6 @@ from cpc.runs.metrics import read_metrics
 from cpc.runs.results import Result, results_of
 from cpc.runs.resume import with_defaults
 
-LOSS_ORDER = ("none", "infonce", "i_alpha", "nwj")
 STOPPED = "unfinished at step"
 MAX_PICTURES = 9
 
@@ -138,7 +138,7 @@ class Study:
             if twin.path.resolve() != run.path.resolve():
                 notes.append(f"{run.name} repeats the settings and seed of {twin.name}; left out.")
         members = [sorted(group.values(), key=lambda run: run.seed) for group in groups.values()]
-        members.sort(key=lambda runs: LOSS_ORDER.index(runs[0].record["config"]["model"]["loss"]))
+        members.sort(key=lambda runs: _loss_order(runs[0]))
         members.sort(key=lambda runs: runs[0].environment)
         settings = [runs[0].settings for runs in members]
         names = dict.fromkeys(name for each in settings for name in each)
@@ -198,13 +198,25 @@ def _natural(path: Path) -> list[float | str]:
     return [float(each) if number % 2 else each for number, each in enumerate(pieces)]
 
 
+def _loss_order(run: Run) -> int:
+    """Put agents without CPC first, then the table's losses in order, and then any other."""
+    order = ["none", *LOSSES]
+    name = run.record["config"]["model"]["loss"]
+    return order.index(name) if name in order else len(order)
+
+
+def _loss_title(run: Run) -> str:
+    name = run.record["config"]["model"]["loss"]
+    titles = {"none": "no CPC"} | {key: loss.title for key, loss in LOSSES.items()}
+    return printable(run.settings["loss"].replace(name, titles.get(name, name), 1))
+
+
 def _label(run: Run, differing: list[str]) -> str:
     settings = run.settings
     shown_apart = "loss", "data.env", EXTENDED, STOPPED
     others = [name for name in differing if name in settings and name not in shown_apart]
     parts = [f"{name.rpartition('.')[2]} {settings[name]}" for name in others]
-    loss = settings["loss"].replace("infonce", "InfoNCE").replace("nwj", "NWJ").replace("i_", "I_")
-    loss = "no CPC" if loss == "none" else loss
+    loss = _loss_title(run)
     place = f"{run.environment}: " if "data.env" in differing and run.environment else ""
     if len(others) > 3:  # Another recipe: the user's own name says more than a list would.
         name = re.sub(r"[_-]?seed\d+$", "", run.name) or run.name

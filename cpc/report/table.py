@@ -11,16 +11,10 @@ from scipy import stats
 
 from cpc.report import returns
 from cpc.report.study import STOPPED, Run, Study, Variant
-from cpc.runs.results import (
-    OTHER_SCORES,
-    PLAIN_ROWS,
-    ROW_NAMES,
-    Result,
-    leak_cautions,
-    tag,
-    title,
-    usual,
-)
+from cpc.runs.results import Result, tag
+from cpc.tasks.probe.catalogue import title_of, unusual_settings
+from cpc.tasks.probe.cautions import leak_cautions
+from cpc.tasks.probe.names import NETWORK_ROWS, OTHER_SCORES, row_title
 
 
 class Difference(NamedTuple):
@@ -163,11 +157,10 @@ def _columns(protocols: list[dict[str, Any]]) -> list[Column]:
     distinct = list({json.dumps(each, sort_keys=True): each for each in protocols}.values())
     titles = []
     for protocol in distinct:
-        defaults = usual(protocol["unit"]).items()
-        unusual = [f"{key} {protocol[key]}" for key, value in defaults if protocol[key] != value]
-        corpora = {each["data_crc32"] for each in distinct if title(each) == title(protocol)}
+        unusual = [f"{name} {value}" for name, value in unusual_settings(protocol).items()]
+        corpora = {each["data_crc32"] for each in distinct if title_of(each) == title_of(protocol)}
         unusual += [] if len(corpora) == 1 else [f"data {protocol['data_crc32']:08x}"]
-        titles.append(", ".join([title(protocol), *unusual]))
+        titles.append(", ".join([title_of(protocol), *unusual]))
     columns = [
         Column(own if titles.count(own) == 1 else f"{own}, {tag(protocol)}", protocol)
         for own, protocol in zip(titles, distinct, strict=True)
@@ -228,8 +221,8 @@ def _baselines(study: Study, columns: list[Column]) -> list[Row]:
                     n for n in result["baselines"] if column.score in result["details"][n]
                 ]:
                     steps = result["details"][name].get("steps")
-                    title = ROW_NAMES[name] + (f", {steps:,} steps" if steps else "")
-                    key = title, "" if name in PLAIN_ROWS else owner
+                    title = row_title(name) + (f", {steps:,} steps" if steps else "")
+                    key = title, owner if name in NETWORK_ROWS else ""
                     found.setdefault(key, {})[number] = column.percent(result, name)
     return [
         Row(

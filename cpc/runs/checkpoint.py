@@ -21,7 +21,11 @@ from cpc.models.interfaces import Component
 from cpc.runs.files import LAST_CHECKPOINT
 
 VERSION = 1
-KEY, RUN_KEY = "cpc", "cpc_run"  # Our entries among Lightning's own.
+# These are our entries among Lightning's own: the model, and the run of `cpc fit`.
+KEY = "cpc"
+RUN_KEY = "cpc_run"
+# Naming these imports nothing new. The second is the script or notebook that is running.
+ALWAYS_TRUSTED = models.__name__, "__main__"
 
 
 class DamagedError(InputError):
@@ -29,7 +33,7 @@ class DamagedError(InputError):
 
 
 def describe(backbone: models.Backbone) -> dict[str, Any]:
-    """The plain data from which `Checkpoint` rebuilds `backbone`."""
+    """Return the plain data from which `Checkpoint` rebuilds `backbone`."""
     return {
         "version": VERSION,
         "written_by": __version__,
@@ -38,15 +42,16 @@ def describe(backbone: models.Backbone) -> dict[str, Any]:
     }
 
 
-def is_bundled(part: Component) -> bool:
-    return getattr(models, type(part).__name__, None) is type(part)
+def is_bundled(component: Component) -> bool:
+    """Say whether `component` is of a class in `cpc.models`, and not of a user's own."""
+    return getattr(models, type(component).__name__, None) is type(component)
 
 
-def _describe(part: Component) -> dict[str, Any]:
-    module = models.__name__ if is_bundled(part) else type(part).__module__
-    class_path = f"{module}.{type(part).__qualname__}"
+def _describe(component: Component) -> dict[str, Any]:
+    module = models.__name__ if is_bundled(component) else type(component).__module__
+    class_path = f"{module}.{type(component).__qualname__}"
     try:
-        arguments = json.dumps(part.arguments, default=_plain_numbers)
+        arguments = json.dumps(component.arguments, default=_plain_numbers)
         return {"class_path": class_path, "init_args": json.loads(arguments)}
     except TypeError as error:
         raise InputError(
@@ -63,12 +68,15 @@ def _plain_numbers(value: object) -> Any:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint that has been read and checked, with the SHA-256 of its file."""
+
     path: Path
     content: dict[str, Any]
-    sha256: str  # Of the file.
+    sha256: str
 
     @classmethod
     def read(cls, run_or_file: str | PathLike[str]) -> "Checkpoint":
+        """Read a checkpoint file, or the last checkpoint of a run directory."""
         path = Path(run_or_file)
         problem = f"has no {LAST_CHECKPOINT}" if path.is_dir() else "does not exist"
         path = path / LAST_CHECKPOINT if path.is_dir() else path
@@ -96,10 +104,12 @@ class Checkpoint:
 
     @property
     def step(self) -> int:
+        """The number of optimiser steps behind these weights."""
         return int(self.content["global_step"])
 
     @property
     def about(self) -> dict[str, Any]:
+        """The description of the model and its training data."""
         return dict(self.content[KEY])
 
     @property
@@ -108,8 +118,14 @@ class Checkpoint:
         return dict(self.content[KEY].get("view", {}))
 
     @property
+    def modality(self) -> str | None:
+        """The name of the kind of shards that it was trained on. A user's DataLoader has none."""
+        name: str | None = self.about.get("modality") or (self.run or {}).get("modality")
+        return name
+
+    @property
     def fingerprints(self) -> torch.Tensor | None:
-        """Those of the files that it was trained on. Streamed shards have none."""
+        """The fingerprints of the training files. Streams and users' DataLoaders leave none."""
         return self.about.get("fingerprints")
 
     @property
@@ -118,16 +134,17 @@ class Checkpoint:
         return self.content.get(RUN_KEY)
 
     def backbone(self, *, trust: Sequence[str] = ()) -> models.Backbone:
-        """The trained network, frozen and in eval mode."""
+        """Build the trained network, frozen and in eval mode."""
         return self._with_weights(self.untrained(trust=trust), "backbone.")
 
     def objective(self) -> Objective:
-        """The heads of a run of pretraining."""
+        """Build the trained heads of a run of pretraining, frozen."""
         with torch.random.fork_rng(devices=[]):
             objective = Objective(**self.about["objective"])
         return self._with_weights(objective, "objective.").requires_grad_(False)
 
     def agent(self, *, trust: Sequence[str] = ()) -> models.Agent:
+        """Build the trained agent of an A2C run, frozen and in eval mode."""
         if "policy" not in self.about:
             raise InputError(f"{self.path} holds no agent; give a run of an a2c recipe.")
         with torch.random.fork_rng(devices=[]):
@@ -147,17 +164,25 @@ class Checkpoint:
         return module
 
     def untrained(self, *, trust: Sequence[str] = (), seed: int = 0) -> models.Backbone:
-        """The same network with fresh random weights, frozen and in eval mode."""
+        """Build the same network with fresh random weights, frozen and in eval mode."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            encoder = self._build(self.about["encoder"], models.Encoder, trust)  # type: ignore[type-abstract]
-            context = self._build(self.about["context"], models.Context, trust)  # type: ignore[type-abstract]
-        return models.Backbone(encoder, context).eval().requires_grad_(False)
+            backbone = models.Backbone(self.new_encoder(trust), self.new_context(trust))
+        return backbone.eval().requires_grad_(False)
+
+    def new_encoder(self, trust: Sequence[str]) -> models.Encoder:
+        """Call the encoder's constructor with its stored arguments."""
+        return self._build(self.about["encoder"], models.Encoder, trust)  # type: ignore[type-abstract]
+
+    def new_context(self, trust: Sequence[str]) -> models.Context:
+        """Call the context network's constructor with its stored arguments."""
+        return self._build(self.about["context"], models.Context, trust)  # type: ignore[type-abstract]
 
     def _build[P: Component](self, spec: dict[str, Any], base: type[P], trust: Sequence[str]) -> P:
         module, _, name = spec["class_path"].rpartition(".")
         trusted = [trust] if isinstance(trust, str) else trust
-        if module != models.__name__ and not any(f"{module}.".startswith(f"{t}.") for t in trusted):
+        is_named = any(f"{module}.".startswith(f"{package}.") for package in trusted)
+        if module not in ALWAYS_TRUSTED and not is_named:
             raise InputError(
                 f"{self.path} needs code from {module}; if you trust that module, pass "
                 f"--trust {module}, or trust=[{module!r}] in Python."
@@ -170,5 +195,5 @@ class Checkpoint:
             ) from error
         if not (isinstance(found, type) and issubclass(found, base)):
             raise InputError(f"{self.path} names {module}.{name}, which is no {base.__name__}.")
-        part: P = found(**spec["init_args"])
-        return part
+        component: P = found(**spec["init_args"])
+        return component

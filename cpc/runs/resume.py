@@ -28,6 +28,7 @@ FREE_TO_CHANGE = {
     "trainer.profiler",
     "trainer.strategy",
     "trainer.val_check_interval",
+    "trust",
     "wandb",
     "wandb_checkpoints",
 }

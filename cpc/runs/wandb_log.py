@@ -1,22 +1,25 @@
 """W&B as a mirror of a run directory: one run, at which each step arrives once."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cpc.contrast import LOSSES
 from cpc.runs.files import kept_checkpoints
 from cpc.runs.metrics import read_metrics
-from cpc.runs.results import Result, results_of
 from cpc.runs.wandb_ledger import Ledger, Sent
-from cpc.runs.wandb_results import result_name, result_row
 from cpc.runs.wandb_session import AXIS, Session, opened
 
 
 def loss_name(config: dict[str, Any]) -> str:
-    loss, alpha = config["model"]["loss"], config["model"]["alpha"]
-    return f"{loss} {0.5 if alpha is None else alpha:g}" if loss == "i_alpha" else str(loss)
+    """Return the name of the loss in a run's settings, with its alpha if it has one."""
+    loss = config["model"]["loss"]
+    alpha = config["model"]["alpha"]
+    if alpha is None and loss in LOSSES:
+        alpha = LOSSES[loss].default_alpha
+    return str(loss) if alpha is None else f"{loss} {alpha:g}"
 
 
 class Mirror:
@@ -56,20 +59,19 @@ class Mirror:
                     )
                 self._note(name=path.name)
 
-    def send_results(self, results: list[Result]) -> None:
-        """Send probe results in order of step. The last one also gets its tables."""
-        for result in results:
-            if (name := result_name(result)) not in self._sent.names:
-                row = result_row(result, with_tables=result is results[-1])
-                self._session.log(row, result["step"])
-                self._note(name=name)
+    def has_sent(self, name: str) -> bool:
+        """Say whether this start, or an earlier one, has sent what is called `name`."""
+        return name in self._sent.names
 
-    def retire_results(self) -> None:
-        """Clear the probes from the summary, where they would pass for a longer run's last."""
-        for result in results_of(self._run_dir, self._run["id"]):
-            with self._session.attempt():
-                names = result_row(result, with_tables=True)
-                self._session.run.summary.update(dict.fromkeys(names))
+    def send_named_row(self, name: str, row: dict[str, Any], step: int) -> None:
+        """Send a row that is no part of metrics.csv, and remember it as `name`."""
+        self._session.log(row, step)
+        self._note(name=name)
+
+    def clear_summary(self, keys: Iterable[str]) -> None:
+        """Blank these `keys` in the run's summary."""
+        with self._session.attempt():
+            self._session.run.summary.update(dict.fromkeys(keys))
 
     def warn(self, warning: str | None) -> None:
         with self._session.attempt():

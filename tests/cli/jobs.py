@@ -20,7 +20,7 @@ from lightning_fabric.utilities.rank_zero import _get_rank, rank_zero_only
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 # Importing torch and Lightning takes most of a short job's time, so one server does it for all.
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["cpc.cli.fit", "torch._dynamo", "wandb", "pytest"])
+SERVER.set_forkserver_preload(["cpc.cli.fit.run", "torch._dynamo", "wandb", "pytest"])
 
 
 class Job:

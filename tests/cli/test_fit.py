@@ -8,8 +8,8 @@ import torch
 import yaml
 
 from cpc.cli import main
-from cpc.cli.fit import FitCLI
-from cpc.contrast import Loss, Negatives
+from cpc.cli.fit.run import FitCLI
+from cpc.contrast import LOSSES, Negatives
 from cpc.data.decoders import AudioWindows
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
@@ -42,7 +42,7 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(run, tmp_pat
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_learns_from_the_default_start(fit_arguments, tmp_path, loss, precision):
     options = ["--model.loss", loss, "--trainer.precision", precision, "--trainer.max_steps", 250]
     assert main(fit_arguments(tmp_path, *options, "--trainer.log_every_n_steps", 50)) == 0
@@ -129,7 +129,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(
     [
         (["--model.los", "nwj"], "did you mean --model.loss?"),
         (["--model.loss", "nce"], "infonce"),
-        (["--model.loss", "i_alpha", "--model.alpha", "2"], "must be in 0 to 1"),
+        (["--model.loss", "i_alpha", "--model.alpha", "2"], "is outside 0 to 1"),
         (["--model.alpha", "0.9"], "does nothing for infonce"),
         (["--trainer.overfit_batches", "1"], "does not apply"),
         (["--trainer.fast_dev_run", "true"], "does not apply"),
@@ -153,7 +153,7 @@ def test_bad_settings_get_one_line(fit_arguments, tmp_path, refusal, options, me
 
 def test_weights_that_are_finite_but_useless_have_diverged(fit_arguments, tmp_path, refusal):
     options = ["--model.learning_rate", 1e30, "--trainer.max_steps", 1]
-    assert "held-out features" in refusal(*fit_arguments(tmp_path, *options))
+    assert "validation features" in refusal(*fit_arguments(tmp_path, *options))
 
 
 def test_a_run_that_ends_early_logs_and_saves_its_last_step(fit_arguments, tmp_path):

@@ -9,7 +9,7 @@ import torch
 
 from cpc import models
 from cpc.cli import main
-from cpc.cli.fit import FitCLI
+from cpc.cli.fit.run import FitCLI
 from cpc.report.neighbours import nearest
 from cpc.tasks.pretrain import plan
 from cpc.tasks.probe.linear import evaluation
@@ -72,13 +72,13 @@ def test_prepared_image_shards_also_stream(image_fit, image_shards, tmp_path):
 
 
 def test_activations_are_recomputed_where_memory_is_short(
-    image_fit, image_run, tmp_path, monkeypatch
+    image_fit, image_run, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(plan, "total_memory", lambda _: 200_000)
     plans, make = [], plan.Plan
     monkeypatch.setattr(plan, "Plan", lambda *fields: plans.append(make(*fields)) or plans[-1])
     assert main(image_fit(tmp_path)) == 0
-    assert 2 <= plans[0].pieces <= 8 and "recomputing" in plans[0].summary
+    assert 2 <= plans[0].pieces <= 8 and "recomputing" in caplog.text
     assert metrics(tmp_path)[-1]["loss"] == pytest.approx(metrics(image_run)[-1]["loss"], abs=1e-4)
 
 

@@ -10,7 +10,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 
-from cpc.cli import fit, main
+from cpc.cli import main
 from cpc.data.audio.synthetic import write_corpus
 from cpc.report.study import Study
 from cpc.runs.checkpoint import Checkpoint
@@ -163,9 +163,9 @@ def test_other_hardware_keeps_the_first_choices(
     arguments = fit_arguments(tmp_path, "--trainer.precision", "null")
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     monkeypatch.setattr("cpc.contrast.scoring._prepared", lambda function, _: function)
-    monkeypatch.setattr(fit, "has_fast_bf16", lambda _: had_bf16)
+    monkeypatch.setattr("cpc.cli.fit.run.has_fast_bf16", lambda _: had_bf16)
     assert main([*arguments, "--model.compile", "true", *fault("SIGTERM", 2)]) == 143
-    monkeypatch.setattr(fit, "has_fast_bf16", lambda _: not had_bf16)
+    monkeypatch.setattr("cpc.cli.fit.run.has_fast_bf16", lambda _: not had_bf16)
     assert main(arguments) == 0
     precision = "bf16-mixed" if had_bf16 else "32-true"
     assert caplog.text.count(f"precision {precision}, compiled") == 2

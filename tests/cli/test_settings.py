@@ -6,8 +6,8 @@ import pytest
 
 from cpc import models
 from cpc.cli import main
-from cpc.cli.fit import FitCLI
-from cpc.cli.settings import SettingsCLI
+from cpc.cli.fit.run import FitCLI
+from cpc.cli.fit.settings import SettingsCLI
 from cpc.models.augmentation import Augmentation
 
 BOMB = "a0: &a0 {x: 1}\n" + "".join(

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from cpc.cli import bundled, main, sweep
-from cpc.cli.fit import FitCLI
-from cpc.cli.frozen import require_same_recipes
-from cpc.cli.grid import cells
-from cpc.cli.jobs import Jobs
+from cpc.cli.fit.run import FitCLI
+from cpc.cli.sweep.frozen import require_same_recipes
+from cpc.cli.sweep.jobs import Jobs
+from cpc.cli.sweep.run import _grid
 from cpc.errors import InputError
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import read_record
@@ -30,13 +30,13 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(evaluation, "MIN_STEPS", 50)
     monkeypatch.setattr(Jobs, "_run", lambda self, command, *_: main(command))
     inline = nullcontext(SimpleNamespace(map=map))  # Signal handlers need the main thread.
-    monkeypatch.setattr("cpc.cli.jobs.ThreadPoolExecutor", lambda _: inline)
+    monkeypatch.setattr("cpc.cli.sweep.jobs.ThreadPoolExecutor", lambda _: inline)
 
 
 def grid_of(arguments):
     options, fit_options = sweep._parse(arguments)
-    grid = cells(options.losses, options.alphas, options.vary, options.seeds)
-    return {name: sorted([*fit_options, *each]) for name, each in grid.items()}
+    grid, constants = _grid(options, fit_options)
+    return {name: sorted([*constants, *fit_options, *each]) for name, each in grid.items()}
 
 
 def test_alphas_multiply_only_i_alpha():

@@ -43,7 +43,7 @@ def rows(objective, c, z, segment):
 
 
 def nats(objective, positive, negatives, log_q):
-    alpha, count = objective.alpha, len(negatives)
+    alpha, count = objective.criterion.alpha, len(negatives)
     if objective.loss == "nwj" or (objective.loss == "i_alpha" and alpha == 0):
         positive, negatives = 20 * (positive / 20).tanh(), 20 * (negatives / 20).tanh()
     mean = negatives.exp().mean()

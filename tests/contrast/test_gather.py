@@ -2,14 +2,13 @@
 
 import os
 from itertools import product
-from typing import get_args
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from cpc.contrast import Loss
+from cpc.contrast import LOSSES
 from cpc.models import PADDING
 from tests.contrast import reference
 
@@ -29,7 +28,7 @@ class Network(nn.Module):
 
 def check_gradients(own):
     pools = [("batch", None), ("batch", 4), ("batch", 2), ("other_sequences", None)]
-    cases = product(get_args(Loss), [*pools, ("own_sequence", None)], [(2, 4), (4, 2)])
+    cases = product(LOSSES, [*pools, ("own_sequence", None)], [(2, 4), (4, 2)])
     for loss, (negatives, pool_size), dims in cases:
         torch.manual_seed(0)
         network = Network(dims, loss=loss, negatives=negatives, pool_size=pool_size)

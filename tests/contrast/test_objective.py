@@ -7,7 +7,7 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from cpc.contrast import Loss, Negatives, Objective, scoring
+from cpc.contrast import LOSSES, Negatives, Objective, scoring
 from cpc.errors import InputError
 from cpc.models import PADDING
 from tests.bounds import oracle
@@ -29,7 +29,7 @@ def assert_matches_reference(objective, c, z, segment):
         assert outcome.step_accuracy[index].item() == pytest.approx(accuracy)
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("negatives", get_args(Negatives))
 @settings(max_examples=12)
 @given(
@@ -67,7 +67,7 @@ def test_a_grid_predicts_down_its_columns_and_can_skip_rows(dims):
     assert_matches_reference(objective, c, z, torch.zeros(2, 5, 3))
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 @settings(max_examples=10)
 @given(
     shape=st.sampled_from([(3, 3), (3, 5), (4, 3)]),
@@ -94,7 +94,7 @@ def test_no_prediction_crosses_a_segment_boundary():
     assert_matches_reference(objective, c, z, segment)
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 def test_padding_changes_nothing_whatever_it_holds(loss):
     objective = reference.random_objective(3, 4, steps=2, loss=loss)
     c, z = latents(3, 5, 4), latents(3, 5, 3)
@@ -110,14 +110,14 @@ def test_each_step_has_its_own_head_and_its_own_accuracy():
     assert objective(z, z).step_accuracy.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 def test_training_starts_from_zero_nats_and_no_accuracy(loss):
     outcome = Objective(4, 4, steps=2, loss=loss)(100 * torch.randn(2, 5, 4), torch.randn(2, 5, 4))
     assert outcome.loss.item() == pytest.approx(0, abs=1e-6)
     assert not outcome.step_accuracy.any()
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 def test_huge_scores_stay_finite(loss):
     objective = reference.random_objective(4, 4, steps=2, loss=loss).float()
     c = (1e4 * torch.randn(2, 5, 4)).requires_grad_()
@@ -126,7 +126,7 @@ def test_huge_scores_stay_finite(loss):
     assert outcome.loss.isfinite() and c.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
+@pytest.mark.parametrize("loss", LOSSES)
 def test_bfloat16_stays_close_to_float64(loss):
     objective = reference.random_objective(8, 16, steps=3, loss=loss)
     c, z = 0.3 * latents(4, 20, 16), latents(4, 20, 8)

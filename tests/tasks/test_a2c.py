@@ -195,7 +195,9 @@ def test_a_run_repeats_by_its_seed_and_resumes(tmp_path, refusal):
     assert resumed["optimizer_states"][0]["state"][0]["step"] == 8
     assert "data.env was CartPole-v1" in refusal(*fit(tmp_path / "b"))
     assert "Nothing-v0 cannot be made" in refusal(*fit(tmp_path / "c", env="Nothing-v0"))
-    assert "reads no audio" in refusal("embed", tmp_path / "a", tmp_path, "--out", tmp_path / "f")
+    assert "use it from Python" in refusal(
+        "embed", tmp_path / "a", tmp_path, "--out", tmp_path / "f"
+    )
 
 
 def test_a_signal_saves_and_leaves_no_environment_running(tmp_path, monkeypatch):

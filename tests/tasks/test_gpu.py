@@ -9,7 +9,7 @@ import torch
 import cpc
 from cpc import models
 from cpc.cli import main
-from cpc.cli.fit import FitCLI
+from cpc.cli.fit.run import FitCLI
 from cpc.contrast import Objective, scoring
 from cpc.tasks.pretrain.cuda_graph import GraphedLoss
 from cpc.tasks.pretrain.step import TrainingStep

@@ -14,7 +14,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from cpc import hardware, models
 from cpc.cli import main
-from cpc.cli.fit import FitCLI
+from cpc.cli.fit.run import FitCLI
+from cpc.tasks.pretrain import tuned_step
 from cpc.tasks.pretrain.step import TrainingStep
 from tests.cli.outputs import metrics
 from tests.data.stories import write_sets
@@ -45,7 +46,9 @@ def on_gpu(monkeypatch):
             patch.setattr(torch.cuda, "device_count", lambda: 1)
             patch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda _: None)  # It needs cuDNN.
             # A graph needs the real thing. In its place the step runs as it is, and is checked.
-            patch.setattr("cpc.tasks.pretrain.GraphedLoss", lambda step, *_: step.forward)
+            patch.setattr(tuned_step, "GraphedLoss", lambda step, *_: step.forward)
+            patch.setattr(torch.cuda, "get_rng_state", lambda _: None)
+            patch.setattr(torch.cuda, "set_rng_state", lambda *_: None)
             yield
             assert gpu.operations
 
@@ -185,8 +188,8 @@ def test_the_step_can_be_a_graph(request, monkeypatch, tmp_path, modality, optio
         assert x.is_cuda and memory.is_cuda and all(weight.is_cuda for weight in weights)
         return x.new_empty(*x.shape[:2], memory.shape[-1]), memory
 
-    monkeypatch.setattr(models.GRUContext, "_layer", recurrence)
-    monkeypatch.setattr(models.LSTMContext, "_layer", recurrence)
+    monkeypatch.setattr(models.GRUContext, "_run_layer", recurrence)
+    monkeypatch.setattr(models.LSTMContext, "_run_layer", recurrence)
     with FakeTensorMode(), torch.no_grad():
 
         def fake(tensor):

@@ -14,12 +14,11 @@ from cpc.data.images import pixels
 from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.probe.linear import evaluation, neighbours
-from cpc.tasks.probe.linear.evaluation import LinearProbe
 from cpc.tasks.probe.linear.metrics import Accuracy
 from cpc.tasks.probe.linear.sgd import SGDProbe
 from cpc.tasks.probe.linear.store import FeatureStore, Labelled
-from cpc.tasks.probe.settings import ProbeSettings
 from tests.data.pictures import write_stripes
+from tests.tasks.probes import linear_probe
 
 CPU = torch.device("cpu")
 
@@ -38,7 +37,7 @@ def probed(run, shards, out, *options):
 @pytest.mark.parametrize("features", ["z", "c"])
 def test_features_are_the_mean_over_the_grid_of_the_central_crop(image_run, image_shards, features):
     shards, checkpoint = Shards(image_shards), Checkpoint.read(image_run)
-    bench = LinearProbe(shards, ProbeSettings(task="label", features=features))
+    bench = linear_probe(shards, task="label", features=features)
     items, network = shards.items("test"), bench.network(checkpoint, checkpoint.backbone())
     got, labels, _ = map(
         torch.cat, zip(*bench.features("cpc", network, items, "test"), strict=True)

@@ -18,12 +18,13 @@ from cpc.data.audio import phones
 from cpc.data.audio.synthetic import write_corpus
 from cpc.data.shards import Shards
 from cpc.tasks.probe.linear import evaluation, store
-from cpc.tasks.probe.linear.audio import AudioLabelling, RecordingLabelling
+from cpc.tasks.probe.linear.audio import FrameLabelling, RecordingLabelling
 from cpc.tasks.probe.linear.conjugate import SmallProbe
 from cpc.tasks.probe.linear.labelling import WIDE_PENALTIES, Network
 from cpc.tasks.probe.linear.store import FeatureStore, Labelled
 from cpc.tasks.probe.settings import ProbeSettings
 from tests.data.recordings import prepare, tone, waveforms, write
+from tests.tasks.probes import linear_probe
 
 CPU = torch.device("cpu")
 
@@ -69,15 +70,19 @@ def clicks(tmp_path):
 @pytest.mark.parametrize("receptive_field", [160, 400, 465, 720])
 def test_labels_meet_the_frames_at_their_time(clicks, receptive_field):
     items, encoder = clicks.items("train"), Peak(receptive_field)
-    features, labels = extract(encoder, None, AudioLabelling(clicks, "phone"), items)
+    features, labels = extract(
+        encoder, None, FrameLabelling(clicks, ProbeSettings(task="phone")), items
+    )
     assert torch.equal(features[:, 0] * 2, labels.float())
-    features, labels = extract(encoder, None, AudioLabelling(clicks, "phone", "start"), items)
+    features, labels = extract(
+        encoder, None, FrameLabelling(clicks, ProbeSettings(task="phone", alignment="start")), items
+    )
     assert torch.equal(features[1:, 0] * 2, labels[:-1].float())
 
 
 def test_supervised_windows_are_aligned_too(clicks):
     network = Network(Peak(465), None, {})
-    windows = AudioLabelling(clicks, "phone").training_batches(
+    windows = FrameLabelling(clicks, ProbeSettings(task="phone")).training_batches(
         network, clicks.items("train"), seed=0
     )
     audio, targets = next(windows)
@@ -89,7 +94,7 @@ def test_extraction_gives_each_file_its_own_features_in_any_order(run, tmp_path)
     for number, samples in enumerate([500, 128_000, 150_000, 250_000]):
         write(tmp_path / f"audio/{number}/a.wav", np.random.default_rng(0).normal(0, 0.1, samples))
     shards, model = prepare(tmp_path), cpc.load(run)
-    audio, labelling = waveforms(shards), AudioLabelling(shards, "speaker")
+    audio, labelling = waveforms(shards), FrameLabelling(shards, ProbeSettings(task="speaker"))
     for items in np.array([0, 1, 2, 3]), np.array([2, 0]):
         features, labels = extract(model.encoder, model.context, labelling, items)
         for speaker in shards.index["group"][items]:
@@ -119,7 +124,7 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale, is_small):
     mixing = torch.logspace(0, -1.5, 12)[:, None] * torch.randn(12, 12)  # Badly conditioned.
     features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
     features = torch.cat([features, torch.ones(6000, 1)], dim=1)
-    bench = evaluation.LinearProbe(Shards(shards), ProbeSettings(task="speaker"))
+    bench = linear_probe(Shards(shards), task="speaker")
     if is_small:
         probe = SmallProbe(scale * features, labels, 3, WIDE_PENALTIES)
     else:
@@ -137,7 +142,7 @@ def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
     data = [Labelled(features, labels, labels)]
     linear, hidden = (
         fit(
-            evaluation.LinearProbe(Shards(shards), ProbeSettings(task="speaker", hidden=units)),
+            linear_probe(Shards(shards), task="speaker", hidden=units),
             data,
         )
         for units in (None, 32)
@@ -149,7 +154,7 @@ def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
 
 
 def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypatch):
-    bench, reads = evaluation.LinearProbe(Shards(shards), ProbeSettings(task="phone")), []
+    bench, reads = linear_probe(Shards(shards), task="phone"), []
     assert sorted(np.concatenate(bench.partitions[0])) == list(range(24))
     honest, features = bench.probe("mfcc", bench.labelling.plain_network()), bench.features
 
@@ -167,7 +172,7 @@ def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypa
 
 def test_probing_leaves_the_network_unchanged(run, shards, quick):
     model = cpc.load(run)
-    bench = evaluation.LinearProbe(Shards(shards), ProbeSettings(task="speaker"))
+    bench = linear_probe(Shards(shards), task="speaker")
     bench.probe("cpc", Network(model.encoder, model.context, {}))
     assert not model.encoder.training and not model.context.training
     torch.testing.assert_close(model.cpu().state_dict(), cpc.load(run).state_dict(), rtol=0, atol=0)
@@ -267,6 +272,8 @@ def test_files_are_classified_by_their_mean_and_classes_keep_their_names(run, tm
     }
 
     model, item = cpc.load(run), shards.items("test")[:1]
-    features, _ = extract(model.encoder, model.context, RecordingLabelling(shards, "label"), item)
+    features, _ = extract(
+        model.encoder, model.context, RecordingLabelling(shards, ProbeSettings(task="label")), item
+    )
     whole = model(waveforms(shards)[shards.name(item[0])][None]).c
     torch.testing.assert_close(features, whole.mean(dim=1))

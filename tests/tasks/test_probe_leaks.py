@@ -14,11 +14,10 @@ from sklearn.preprocessing import scale
 
 from cpc.cli import main
 from cpc.tasks.probe.linear import evaluation
-from cpc.tasks.probe.linear.evaluation import LinearProbe
 from cpc.tasks.probe.linear.store import Labelled
 from cpc.tasks.probe.scores import Ranking, accuracy_figures, accuracy_interval, precision_figures
-from cpc.tasks.probe.settings import ProbeSettings
 from tests.data.recordings import prepare, write
+from tests.tasks.probes import linear_probe
 from tests.tasks.test_probe import fit
 
 
@@ -66,14 +65,14 @@ def test_labels_that_are_a_coin_toss_for_each_speaker_stay_at_chance(run, tmp_pa
         shards = write_voices(
             tmp_path / str(seed), lambda who, _, toss=toss: "ab"[toss[who]], 12, 4
         )
-        bench = LinearProbe(shards, ProbeSettings(task="label"))
+        bench = linear_probe(shards, task="label")
         scores.append(bench.probe("mfcc", bench.labelling.plain_network())["accuracy"])
     assert 0.3 < np.mean(scores) < 0.6
 
 
 def test_each_fold_is_tested_after_training_on_all_the_others(tmp_path, quick, monkeypatch):
     shards = write_voices(tmp_path, lambda _, number: [["5000", "7000"][number % 2]], 4, 6)
-    bench, trained_on = LinearProbe(shards, ProbeSettings(task="label")), []
+    bench, trained_on = linear_probe(shards, task="label"), []
     original = bench.fit
 
     def spy(store):
@@ -93,7 +92,7 @@ def test_each_fold_is_tested_after_training_on_all_the_others(tmp_path, quick, m
 def test_a_dev_split_is_of_new_speakers_where_the_test_is(tmp_path):
     (tmp_path / "test").write_text("\n".join(f"{s}/{n}" for s in (0, 1) for n in range(3)))
     shards = write_voices(tmp_path, coin_toss, 12, 3, "--test_list", tmp_path / "test")
-    (partition,) = LinearProbe(shards, ProbeSettings(task="label")).partitions
+    (partition,) = linear_probe(shards, task="label").partitions
     assert sum(len(set(shards.index["group"][items])) for items in partition) == 12
 
 
@@ -128,7 +127,7 @@ def test_several_tags_are_scored_by_mean_average_precision(run, tmp_path, quick,
 
 
 def test_each_tag_is_fitted_as_by_scikit_learn(tmp_path):
-    bench = LinearProbe(write_voices(tmp_path, some_tags, 2, 7), ProbeSettings(task="label"))
+    bench = linear_probe(write_voices(tmp_path, some_tags, 2, 7), task="label")
     labels = torch.randint(7, (3000,))
     truth = np.array([[tag in own for tag in range(3)] for own in bench.labelling.label_sets])[
         labels

@@ -1,6 +1,5 @@
 from itertools import islice
 from types import SimpleNamespace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -8,13 +7,13 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from cpc.cli import main
-from cpc.cli.fit import FitCLI
-from cpc.contrast import Loss
+from cpc.cli.fit.run import FitCLI
+from cpc.contrast import LOSSES
 from cpc.data.decoders import AudioWindows
 from cpc.data.loading.held_out import choose_files
 from cpc.data.loading.module import ShardDataModule
+from cpc.tasks.pretrain.statistics import discriminate, mean_and_error, rankme
 from cpc.tasks.pretrain.step import TrainingStep
-from cpc.tasks.pretrain.validation import discriminate, mean_and_error, rankme
 from tests.cli.outputs import metrics, weights
 from tests.data.elsewhere import flac, write_tar
 from tests.data.recordings import prepare, tone, write
@@ -28,7 +27,7 @@ def test_one_seed_pairs_the_losses_and_all_log_the_same_names(fit_arguments, tmp
         return forward(step, *batch)
 
     monkeypatch.setattr(TrainingStep, "forward", record)
-    for loss in get_args(Loss):
+    for loss in LOSSES:
         cli = FitCLI(fit_arguments(tmp_path / loss, "--model.loss", loss)[1:])
         starts.append([each.detach().clone() for each in cli.model.backbone.parameters()])
         cli.fit()

@@ -1,5 +1,6 @@
 """The numbered sequence of one rank's batches."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,39 @@ from cpc.data.shards import Integers, Shards
 
 
 class Batch(NamedTuple):
+    """One rank's batch. All its randomness follows from `seed` and `number`.
+
+    Attributes:
+        inputs: The encoder's inputs, [B, ...].
+        lengths: How much of each input is not padding, [B].
+        number: Its place among the run's batches, from 0.
+        position: Where a stream stands after this batch.
+        seed: The seed of the run.
+    """
+
     inputs: Tensor
-    lengths: Tensor  # How much of each input is not padding.
+    lengths: Tensor
     number: int
-    position: str = ""  # Where a stream stands after this batch.
+    position: str = ""
+    seed: int = 0
+
+    def shared_seed(self) -> int:
+        """Return a seed for this batch that is the same on every rank."""
+        return self._derived_seed(1)
+
+    def seed_of_rank(self, rank: int) -> int:
+        """Return a seed for this batch that is particular to `rank`."""
+        return self._derived_seed(rank + 2)
+
+    def _derived_seed(self, stream: int) -> int:
+        sequence = np.random.SeedSequence([self.seed, self.number, stream])
+        return int(sequence.generate_state(1, np.uint64)[0])
 
 
 class Batches(Dataset[Batch]):
-    """Indexed by batch number. Each `speaker_run` consecutive windows share a speaker.
+    """One rank's random batches of `items`, indexed by the batch's number.
 
+    Each `speaker_run` consecutive windows share a speaker.
     The windows of a whole step are drawn at once, for all ranks and all `accumulation` batches.
     """
 
@@ -38,8 +63,13 @@ class Batches(Dataset[Batch]):
         world_size: int = 1,
         accumulation: int = 1,
     ) -> None:
-        self._shards, self._items, self._decoder = shards, items, decoder
-        self._seed, self._rank, self._layout = seed, rank, (accumulation, world_size, batch_size)
+        self._shards = shards
+        self._items = items
+        self._decoder = decoder
+        self._seed = seed
+        self._rank = rank
+        self._accumulation = accumulation
+        self._step_shape = accumulation, world_size, batch_size
         rows = shards.index[items]
         self.sampler = WindowSampler(
             rows["length"],
@@ -51,12 +81,13 @@ class Batches(Dataset[Batch]):
         )
 
     def crops(self, number: int) -> Crops:
-        """This rank's share of batch `number`."""
-        step, turn = divmod(number, self._layout[0])
-        drawn = self.sampler.draw(step)
-        chosen, starts = (each.reshape(self._layout)[turn, self._rank] for each in drawn)
-        places = np.random.default_rng([self._seed, step, 1]).random((*self._layout, 2))
-        return Crops(self._items[chosen], starts, places[turn, self._rank])
+        """Return this rank's share of the crops of batch `number`."""
+        step, batch_in_step = divmod(number, self._accumulation)
+        share = batch_in_step, self._rank
+        chosen, starts = self.sampler.draw(step)
+        places = np.random.default_rng([self._seed, step, 1]).random((*self._step_shape, 2))
+        items = self._items[chosen.reshape(self._step_shape)[share]]
+        return Crops(items, starts.reshape(self._step_shape)[share], places[share])
 
     def __getitem__(self, number: int) -> Batch:
         crops = self.crops(number)
@@ -68,12 +99,16 @@ class CentreBatches(Dataset[Batch]):
     """The middle of each image of `items` once, in order."""
 
     def __init__(self, shards: Shards, items: Integers, decoder: Decoder, *, size: int) -> None:
-        self._shards, self._items, self._decoder, self._size = shards, items, decoder, size
+        self._shards = shards
+        self._items = items
+        self._decoder = decoder
+        self._size = size
 
     def __len__(self) -> int:
-        return -(len(self._items) // -self._size)
+        return math.ceil(len(self._items) / self._size)
 
     def crops(self, number: int) -> Crops:
+        """Return the crops of batch `number`."""
         items = self._items[number * self._size :][: self._size]
         return Crops(items, np.zeros_like(items), np.full((len(items), 2), 0.5))
 

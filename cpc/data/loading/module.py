@@ -1,10 +1,10 @@
 """The one DataModule, for every modality."""
 
+import itertools
 import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from pytorch_lightning.utilities import rank_zero_info
 
 from cpc import ranks
 from cpc.data.decoders import Decoder
-from cpc.data.loading import held_out as yardstick_data
+from cpc.data.loading import held_out as validation_data
 from cpc.data.loading.batches import Batch, Batches
 from cpc.data.loading.loader import Loader
 from cpc.data.loading.streaming.sources import Source, find_locations, inspect
@@ -26,7 +26,7 @@ from cpc.hardware import usable_cores
 
 
 class ShardDataModule(pl.LightningDataModule):
-    """Training batches, as one endless epoch. A prepared folder's test split is never read.
+    """Serves training batches from shards, as one endless epoch. It never reads a test split.
 
     Args:
         path: A folder written by `cpc prepare`. Or WebDataset shards to stream: a file, folder,
@@ -36,8 +36,14 @@ class ShardDataModule(pl.LightningDataModule):
         num_workers: Loader processes. The default is none on a CPU, and up to 4 for a GPU.
         buffer_megabytes: For streamed shards, how much decoded data a process shuffles together.
         skip_bad: For streamed shards, name an undecodable file and go on without it.
-        held_out: Training files to set aside for the held-out figures. The default is about 5%.
+        held_out: How many training files to use for validation instead. The default is about 5%.
         seed: Fixes the order of the data, and its augmentation.
+
+    Example:
+        ```python
+        data = ShardDataModule("shards", AudioWindows(), batch_size=8)
+        pl.Trainer(max_steps=1000).fit(model, datamodule=data)
+        ```
     """
 
     def __init__(
@@ -57,41 +63,50 @@ class ShardDataModule(pl.LightningDataModule):
             raise InputError("num_workers and held_out cannot be negative; use 0 or more.")
         self._locations = find_locations(str(path)) or []
         self.shards = None if self._locations else Shards(path)
-        if self.shards and (modality := self.shards.manifest.modality) != decoder.modality:
+        if self.shards and self.shards.manifest.modality != decoder.modality:
+            modality = self.shards.manifest.modality
             raise InputError(f"{path} holds {modality}, not {decoder.modality}; change the recipe.")
         if not self.shards and not decoder.suffixes:
             raise InputError(f"{decoder.modality} cannot be streamed; run `cpc prepare` first.")
-        self.decoder, self.batch_size, self.num_workers = decoder, batch_size, num_workers
-        self.buffer_megabytes, self.skip_bad = buffer_megabytes, skip_bad
+        self.decoder = decoder
+        self.batch_size = batch_size
+        self.num_workers = num_workers
+        self.buffer_megabytes = buffer_megabytes
+        self.skip_bad = skip_bad
         self.seed = seed
         self.speaker_run = 1  # The task raises this for same-speaker negatives.
-        self._wanted, self._is_set_up = held_out, False
-        self.held_out: yardstick_data.HeldOut | None = None
+        self._wanted = held_out
+        self._is_set_up = False
+        self.held_out: validation_data.HeldOut | None = None
         self._sources: list[Source] = []
         self._position = json.dumps(Position())
 
     def setup(self, stage: str) -> None:
+        """Choose the validation files, and open any streams."""
         if self._is_set_up:
             return
         if self.shards:
-            held = yardstick_data.choose_files(self.shards, self._wanted)
+            held = validation_data.choose_files(self.shards, self._wanted)
             self._items = np.setdiff1d(self.shards.pretraining_items(), held)
             if len(held) and ranks.rank() == 0:
-                data = self.shards, held, self._items, self.decoder
-                self.held_out = yardstick_data.from_folder(*data)
+                self.held_out = validation_data.from_folder(
+                    self.shards, held, self._items, self.decoder
+                )
         else:
             self._sources = ranks.from_first(self._open_streams)
         self._is_set_up = True
 
     def _open_streams(self) -> list[Source]:
         sources = inspect(self._locations)
-        self.held_out, counts = yardstick_data.from_streams(sources, self.decoder, self._wanted)
-        return [replace(each, withheld=n) for each, n in zip(sources, counts, strict=True)]
+        self.held_out, counts = validation_data.from_streams(sources, self.decoder, self._wanted)
+        return [
+            replace(source, withheld=count) for source, count in zip(sources, counts, strict=True)
+        ]
 
     @property
     def record(self) -> dict[str, Any]:
         """What a run notes of its data. Call `setup` first."""
-        heads = repr([(each.size, each.head_crc32) for each in self._sources]).encode()
+        heads = repr([(source.size, source.head_crc32) for source in self._sources]).encode()
         return {
             "data_crc32": self.shards.manifest.content_crc32 if self.shards else zlib.crc32(heads),
             "data_folder": str(self.shards.folder.resolve()) if self.shards else None,
@@ -100,24 +115,32 @@ class ShardDataModule(pl.LightningDataModule):
 
     @property
     def fingerprints(self) -> torch.Tensor | None:
-        """Those of the files that are trained on, if they are prepared. Call `setup` first."""
+        """The fingerprints of the training files, if they are prepared. Call `setup` first."""
         return torch.tensor(self.shards.index["fingerprint"][self._items]) if self.shards else None
 
     def train_dataloader(self) -> Loader:
+        """Return an endless loader that starts at the trainer's step."""
         trainer = self.trainer
         assert trainer is not None
-        on_gpu, workers = trainer.strategy.root_device.type == "cuda", self.num_workers
+        on_gpu = trainer.strategy.root_device.type == "cuda"
+        workers = self.num_workers
         if workers is None:
             workers = min(4, max(1, usable_cores() // trainer.num_devices - 1)) if on_gpu else 0
         if self.shards:
-            batches, numbers = self.batches(trainer.accumulate_grad_batches), _BatchNumbers(trainer)
+            batches = self.batches(trainer.accumulate_grad_batches)
+            numbers = _BatchNumbers(trainer)
             self.loader = Loader(batches, sampler=numbers, num_workers=workers, pin_memory=on_gpu)
         else:  # One process keeps the order; it decodes on threads.
             stream = self._stream(trainer)
             self.loader = Loader(stream, num_workers=min(1, workers), pin_memory=on_gpu)
         return self.loader
 
+    def seconds_waited(self) -> float:
+        """Return how long training has waited for batches so far."""
+        return self.loader.seconds_waited
+
     def batches(self, accumulation: int = 1) -> Batches:
+        """Return this rank's batches of a prepared folder, at `accumulation` batches a step."""
         assert self.shards is not None
         self.setup("fit")
         if self.speaker_run > 1 and not self.shards.groups:
@@ -133,8 +156,9 @@ class ShardDataModule(pl.LightningDataModule):
             world_size=ranks.count(),
             accumulation=accumulation,
         )
-        if len(unused := batches.sampler.unused_groups):
-            names = ", ".join(self.shards.groups[each] for each in unused)
+        unused = batches.sampler.unused_groups
+        if len(unused):
+            names = ", ".join(self.shards.groups[group] for group in unused)
             rank_zero_info(f"Left out, as too short to fill --model.pool_size: {names}")
         return batches
 
@@ -153,19 +177,24 @@ class ShardDataModule(pl.LightningDataModule):
             first=next(iter(_BatchNumbers(trainer))),
         )
 
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        self._position = batch.position  # Not in the loader, which runs ahead.
-        return batch
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Give `batch` the run's seed, and note the stream's position, ahead of which it loads."""
+        if not isinstance(batch, Batch):  # It is from a loader that the user gave the trainer.
+            return batch
+        self._position = batch.position
+        return batch._replace(seed=self.seed)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return every rank's position in its stream. A prepared folder has none to save."""
         return {} if self.shards else {"positions": ranks.from_all(self._position)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue each stream from its saved position."""
         positions = state_dict["positions"]
         if len(positions) == ranks.count():
             self._position = positions[ranks.rank()]
         else:  # The shares are new, so each rank begins a sweep in an order not yet used.
-            sweep = max(Position(*json.loads(each)).sweep for each in positions)
+            sweep = max(Position(*json.loads(saved)).sweep for saved in positions)
             self._position = json.dumps(Position(sweep + 1))
 
 
@@ -176,4 +205,4 @@ class _BatchNumbers:
         self._trainer = trainer
 
     def __iter__(self) -> Iterator[int]:
-        return count(self._trainer.global_step * self._trainer.accumulate_grad_batches)
+        return itertools.count(self._trainer.global_step * self._trainer.accumulate_grad_batches)

@@ -22,9 +22,15 @@ from cpc.tasks.a2c.returns import RewardScale, advantages
 from cpc.tasks.a2c.rollout import Player, Rollout
 from cpc.tasks.training.causality import require_causal
 from cpc.tasks.training.monitor import Monitor
-from cpc.tasks.training.schedule import follow_schedule, require_steps, scheduled
+from cpc.tasks.training.periodic_validation import PeriodicValidation
+from cpc.tasks.training.schedule import (
+    follow_schedule,
+    require_steps,
+    require_wide_weights,
+    scheduled,
+)
 
-FIGURES = "policy_loss", "value_loss", "entropy"
+AGENT_METRICS = "policy_loss", "value_loss", "entropy"
 
 
 class A2C(pl.LightningModule):
@@ -34,21 +40,21 @@ class A2C(pl.LightningModule):
         layout: The environment's spaces.
         encoder: Maps observations to latents z. It is given the layout's image, reals and flags.
         context: The agent's memory. It is given the encoder's width.
-        loss: CPC's bound, or none for A2C alone.
+        loss: CPC's bound: infonce, i_alpha or nwj. With none, this is A2C alone.
         alpha: For i_alpha, the weight on the batch's mean against the baseline. Default 0.5.
-        cpc_weight: Of CPC's loss, beside the policy's.
+        cpc_weight: The weight of CPC's loss, beside the policy's.
         steps: How many steps ahead CPC predicts.
         negatives: Where negatives come from. A sequence is one environment's unroll.
         num_negatives: Draw this many for each prediction. The default takes all.
-        pool_size: Environments that share negatives. The default is all of one process.
-        unroll: Steps of each environment in an update.
-        discount: Of future rewards.
+        pool_size: How many environments share negatives. The default is all of one process.
+        unroll: The steps of each environment in an update.
+        discount: The discount of future rewards.
         trace: GAE's lambda. 1 gives plain n-step returns.
-        entropy_weight: Of the bonus for the policy's entropy.
-        value_weight: Of the value's squared error.
-        optimizer: The paper's is rmsprop.
-        learning_rate: The peak rate.
-        epsilon: The optimiser's.
+        entropy_weight: The weight of the bonus for the policy's entropy.
+        value_weight: The weight of the value's squared error.
+        optimizer: The optimiser. The paper uses rmsprop.
+        learning_rate: The peak learning rate.
+        epsilon: What the optimiser adds to its denominator.
         decay_share: The last part of the run, 0 to 1, over which the rate falls to zero.
     """
 
@@ -58,7 +64,7 @@ class A2C(pl.LightningModule):
         encoder: Callable[[Sequence[int], int, int], Encoder],
         context: Callable[[int], Context],
         *,
-        loss: Literal["infonce", "nwj", "i_alpha", "none"] = "infonce",
+        loss: str = "infonce",
         alpha: float | None = None,
         cpc_weight: float = 0.1,
         steps: int = 30,
@@ -78,17 +84,16 @@ class A2C(pl.LightningModule):
         super().__init__()
         require_positive(cpc_weight=cpc_weight, unroll=unroll, learning_rate=learning_rate)
         require_positive(value_weight=value_weight, epsilon=epsilon)
-        if not all(0 <= each <= 1 for each in (discount, trace, entropy_weight, decay_share)):
+        if not all(0 <= share <= 1 for share in (discount, trace, entropy_weight, decay_share)):
             raise InputError("keep discount, trace, entropy_weight and decay_share in 0 to 1.")
         if loss != "none" and steps >= unroll:
             raise InputError(f"steps={steps} must be under unroll={unroll}; change one.")
         network = encoder(layout.image, layout.reals, layout.flags)
         self.backbone = Backbone(network, context(network.dim))
         self.policy = Policy(self.backbone.context.dim, layout.choices, layout.real_actions)
-        self.objective = (
-            None
-            if loss == "none"
-            else Objective(
+        self.objective = None
+        if loss != "none":
+            self.objective = Objective(
                 network.dim,
                 self.backbone.context.dim,
                 loss=loss,
@@ -98,108 +103,124 @@ class A2C(pl.LightningModule):
                 num_negatives=num_negatives,
                 pool_size=pool_size,
             )
-        )
-        self.reward_scale, self.unroll = RewardScale(discount), unroll
-        self.discount, self.trace = discount, trace
-        self.weights = 1.0, value_weight, -entropy_weight  # Of FIGURES.
-        self.cpc_weight, self.decay_share = cpc_weight, decay_share
-        kind = torch.optim.Adam if optimizer == "adam" else torch.optim.RMSprop
-        self._optimizer = partial(kind, lr=learning_rate, eps=epsilon, foreach=True)
-        ahead = self.objective.steps if self.objective else range(0)
-        self._monitor = Monitor(
-            ahead, waited=lambda: self._player.seconds_waited, own=self._figures
-        )
-        self._totals: list[Tensor] = []
-        self._seen: Tensor | None = None  # The last rollout's observations.
+        self.reward_scale = RewardScale(discount)
+        self.unroll = unroll
+        self.discount = discount
+        self.trace = trace
+        self.metric_weights = 1.0, value_weight, -entropy_weight  # In the order of AGENT_METRICS.
+        self.cpc_weight = cpc_weight
+        self.decay_share = decay_share
+        optimizer_type = torch.optim.Adam if optimizer == "adam" else torch.optim.RMSprop
+        self._make_optimizer = partial(optimizer_type, lr=learning_rate, eps=epsilon, foreach=True)
+        self.monitor = Monitor(self.objective.steps if self.objective else range(0))
+        self._metrics_since_row: list[Tensor] = []
+        self._last_observations: Tensor | None = None
 
     @property
     def environments(self) -> Environments:
+        """The environments that the trainer was given as its data."""
         environments: Environments = self.trainer.datamodule  # type: ignore[attr-defined]
         return environments
 
     def configure_callbacks(self) -> pl.Callback:
-        default = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        self._monitor.attach(self.trainer, evaluate_every=None, default=default)
-        return self._monitor
+        """Add the callback that logs. Each row counts as a validation, as it has the returns."""
+        period = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        self.monitor.validation = PeriodicValidation(self.trainer, dict, every=None, default=period)
+        self.monitor.seconds_waited = lambda: self._player.seconds_waited
+        self.monitor.task_metrics = self._agent_metrics
+        return self.monitor
 
     def setup(self, stage: str) -> None:
+        """Refuse a trainer or a pool size that does not suit."""
         require_steps(self.trainer)
+        require_wide_weights(self.trainer)
         if self.objective:
             self.objective.pool(self.environments.batch_size)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        steps = self.trainer.max_steps
+        """Use the chosen optimiser, with a learning rate that may decay at the end."""
         return scheduled(
-            self._optimizer(self.parameters()),
-            steps=steps,
+            self._make_optimizer(self.parameters()),
+            steps=self.trainer.max_steps,
             warmup_steps=0,
             decay_share=self.decay_share,
         )
 
     def on_train_start(self) -> None:
+        """Start new episodes, seeded by the step and the rank, and describe the run."""
         follow_schedule(self.trainer)
-        environments, start = self.environments, (self.global_step, ranks.rank())
+        environments = self.environments
+        start = self.global_step, ranks.rank()
         self._player = Player(Agent(self.backbone, self.policy), environments, *start)
         torch.manual_seed(np.random.default_rng([environments.seed, *start, 1]).integers(2**63))
-        unused = ["/".join(map(str, each)) for each in environments.observations.unused]
-        rank_zero_info(
-            f"{sum(each.numel() for each in self.parameters()):,} weights, "
-            f"{f'CPC loss {self.objective.loss}' if self.objective else 'no CPC loss'}\n"
-            f"{self._frames_a_step:,} frames of {environments.env} a step"
-            + f"; the agent does not see {', '.join(unused)}" * bool(unused)
-            + f"\nRunning on {self.device.type} x {ranks.count()}"
-            + f", precision {self.trainer.precision}"
-        )
+        rank_zero_info(self._start_message())
 
     def training_step(self, _: int) -> Tensor:
-        if self._seen is not None and isinstance(self.backbone.encoder, ObservationEncoder):
-            self.backbone.encoder.observe(self._seen)
+        """Play one unroll, and return the weighted sum of its losses."""
+        encoder = self.backbone.encoder
+        if self._last_observations is not None and isinstance(encoder, ObservationEncoder):
+            encoder.observe(self._last_observations)
         rollout = self._player.play(self.unroll)
-        if self._seen is None:
+        if self._last_observations is None:
             require_causal(self.backbone, rollout.observations, is_resumed=self.global_step > 0)
-        self._seen = rollout.observations
-        figures, outcome = self.losses(rollout)
-        self._totals.append(torch.stack(figures).detach())
-        self._monitor.add(outcome, len(rollout.rewards))
-        loss = sum(weight * each for weight, each in zip(self.weights, figures, strict=True))
-        return loss + self.cpc_weight * outcome.loss
+        self._last_observations = rollout.observations
+        metrics, cpc_output = self.losses(rollout)
+        self._metrics_since_row.append(torch.stack(metrics).detach())
+        self.monitor.add(cpc_output, len(rollout.rewards))
+        terms = zip(self.metric_weights, metrics, strict=True)
+        return sum(weight * term for weight, term in terms) + self.cpc_weight * cpc_output.loss
 
     def losses(self, rollout: Rollout) -> tuple[list[Tensor], ObjectiveOutput]:
-        """FIGURES, and CPC's outcome."""
+        """Return the policy's loss, the value's loss and the entropy, and then CPC's output."""
         rollout = rollout._replace(rewards=self.reward_scale(rollout.rewards, rollout.ended))
-        gains = advantages(rollout, discount=self.discount, trace=self.trace)
+        advantage = advantages(rollout, discount=self.discount, trace=self.trace)
         z = self.backbone.encoder(rollout.observations)
         c, _ = self.backbone.context(z, rollout.episodes, rollout.state)
         log_probability, entropy, values = self.policy(c, rollout.actions)
-        figures = [
-            -(log_probability * gains).mean(),
-            (values - (rollout.values + gains)).square().mean(),
+        metrics = [
+            -(log_probability * advantage).mean(),
+            (values - (rollout.values + advantage)).square().mean(),
             entropy.mean(),
         ]
         if self.objective is None:
-            return figures, ObjectiveOutput(gains.new_zeros(()), *gains.new_zeros(3, 0))
-        return figures, self.objective(c, z, rollout.episodes)
+            no_steps = advantage.new_zeros(0)
+            return metrics, ObjectiveOutput(advantage.new_zeros(()), no_steps, no_steps, no_steps)
+        return metrics, self.objective(c, z, rollout.episodes)
 
     def on_train_end(self) -> None:
+        """Warn if CPC never had anything to predict."""
         if self.objective and "loss" not in self.trainer.callback_metrics:
             rank_zero_info(f"Warning: {NO_PREDICTIONS}.")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add all that `cpc.load_agent` needs, as plain data."""
         about = checkpoints.describe(self.backbone)
         checkpoint[checkpoints.KEY] = about | {"policy": self.policy.arguments}
 
     @property
-    def _frames_a_step(self) -> int:
+    def _frames_per_step(self) -> int:
         batches = ranks.count() * self.trainer.accumulate_grad_batches
         return batches * self.environments.batch_size * self.unroll
 
-    def _figures(self) -> dict[str, float]:
-        """Means since the last logged step, over all ranks."""
-        means = ranks.total(torch.stack(self._totals).mean(dim=0)) / ranks.count()
-        episodes = [each for own in ranks.from_all(self._player.finished) for each in own]
-        self._totals, self._player.finished = [], []
-        figures = dict(zip(FIGURES, means.tolist(), strict=True))
-        figures |= {"frames": self.global_step * self._frames_a_step, "episodes": len(episodes)}
+    def _start_message(self) -> str:
+        parameters = sum(weight.numel() for weight in self.parameters())
+        loss = f"CPC loss {self.objective.loss}" if self.objective else "no CPC loss"
+        data = f"{self._frames_per_step:,} frames of {self.environments.env} a step"
+        unused = ["/".join(map(str, keys)) for keys in self.environments.observations.unused]
+        if unused:
+            data += f"; the agent does not see {', '.join(unused)}"
+        devices = f"{self.device.type} x {ranks.count()}, precision {self.trainer.precision}"
+        return f"{parameters:,} parameters, {loss}\n{data}\nRunning on {devices}"
+
+    def _agent_metrics(self) -> dict[str, float]:
+        """Return the means since the last row, over all ranks, and start the next."""
+        means = ranks.total(torch.stack(self._metrics_since_row).mean(dim=0)) / ranks.count()
+        by_rank = ranks.from_all(self._player.finished)
+        episodes = [episode for finished in by_rank for episode in finished]
+        self._metrics_since_row = []
+        self._player.finished = []
+        metrics = dict(zip(AGENT_METRICS, means.tolist(), strict=True))
+        metrics |= {"frames": self.global_step * self._frames_per_step, "episodes": len(episodes)}
         if episodes:
-            figures["episode_return"], figures["episode_length"] = np.mean(episodes, 0).tolist()
-        return figures
+            metrics["episode_return"], metrics["episode_length"] = np.mean(episodes, 0).tolist()
+        return metrics

@@ -16,8 +16,7 @@ from cpc.files import locked
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.embed.arrays import ArrayWriter
 from cpc.tasks.embed.folder import FeatureFolder
-from cpc.tasks.embed.readers import Reader, reader_for
-from cpc.tasks.extraction import Piece
+from cpc.tasks.modalities import FileReader, Piece, find_modality
 
 
 def embed(
@@ -33,8 +32,11 @@ def embed(
 ) -> None:
     """Write all that can be written, and only then raise for any file that was unusable."""
     model = checkpoint.backbone(trust=trust).to(device)
-    reader = reader_for(model, checkpoint.view, device, lines=lines)
-    features = features or reader.usual_features
+    modality = find_modality(checkpoint.modality, model.encoder)
+    reader = modality.reader(model, checkpoint.view, device)
+    if lines:
+        reader = reader.line_by_line()
+    features = features or reader.default_features
     about = {
         "checkpoint_sha256": checkpoint.sha256,
         "step": checkpoint.step,
@@ -60,7 +62,7 @@ def embed(
         )
 
 
-def _find_sources(inputs: Sequence[Path], reader: Reader) -> dict[str, Path]:
+def _find_sources(inputs: Sequence[Path], reader: FileReader) -> dict[str, Path]:
     """By the name of their features."""
     sources: dict[str, Path] = {}
     strays = []
@@ -90,7 +92,7 @@ def _find_sources(inputs: Sequence[Path], reader: Reader) -> dict[str, Path]:
 
 @torch.no_grad()
 def _write(
-    reader: Reader, folder: FeatureFolder, sources: dict[str, Path], features: str
+    reader: FileReader, folder: FeatureFolder, sources: dict[str, Path], features: str
 ) -> list[str]:
     """Returns the names of those that failed."""
     failed: dict[str, None] = {}

@@ -17,9 +17,9 @@ class GraphedLoss:
 
     def __init__(self, module: nn.Module, *inputs: Tensor) -> None:
         shadow = deepcopy(module, {id(buffer): buffer for buffer in module.buffers()})
-        self._weights = [each for each in module.parameters() if each.requires_grad]
-        shadow_weights = [each for each in shadow.parameters() if each.requires_grad]
-        inputs = tuple(each.clone() for each in inputs)
+        self._weights = [weight for weight in module.parameters() if weight.requires_grad]
+        shadow_weights = [weight for weight in shadow.parameters() if weight.requires_grad]
+        inputs = tuple(tensor.clone() for tensor in inputs)
         autocast = torch.autocast(
             "cuda",
             torch.get_autocast_dtype("cuda"),
@@ -32,7 +32,7 @@ class GraphedLoss:
                 outputs = shadow(*inputs)
             with torch.autocast("cuda", enabled=False):
                 gradients = torch.autograd.grad(outputs[0], shadow_weights, materialize_grads=True)
-            return [each.detach() for each in outputs], gradients
+            return [output.detach() for output in outputs], gradients
 
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
@@ -44,20 +44,22 @@ class GraphedLoss:
         with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
             self._outputs, self.gradients = run()
         self._shadow = shadow  # The graph reads its memory.
-        self._slots = [*inputs, *(each.detach() for each in shadow_weights)]
+        self._slots = [*inputs, *(weight.detach() for weight in shadow_weights)]
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Call backward on the loss before the next call."""
+        """Replay the graph on `inputs`. Call backward on the loss before the next call."""
         with torch.no_grad():
-            for slot, each in zip(self._slots, inputs, strict=False):
-                slot.copy_(each)
+            for slot, tensor in zip(self._slots, inputs, strict=False):
+                slot.copy_(tensor)
             torch.foreach.copy_(self._slots[len(inputs) :], list(self._weights))
         self._graph.replay()
-        loss, *others = (each.clone() for each in self._outputs)
+        loss, *others = [output.clone() for output in self._outputs]
         return _KnownGradients.apply(loss, self.gradients, *self._weights), *others
 
 
 class _KnownGradients(torch.autograd.Function):
+    """Joins a loss to its weights, with the gradients that the graph has already computed."""
+
     @staticmethod
     def forward(ctx: Any, loss: Tensor, gradients: tuple[Tensor, ...], *weights: Tensor) -> Tensor:
         ctx.gradients = gradients

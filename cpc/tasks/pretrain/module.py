@@ -1,62 +1,87 @@
-"""CPC pretraining, for any modality."""
+"""The LightningModule that pretrains with CPC."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from typing import Any, Self
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.utilities import rank_zero_info
-from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
-from tqdm import tqdm
+from torch.optim.lr_scheduler import LRScheduler
 
 from cpc import ranks
-from cpc.contrast import Loss, Negatives, Objective, ObjectiveOutput
+from cpc.contrast import Negatives, Objective
 from cpc.data.loading.batches import Batch
 from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError, require_positive
-from cpc.models import Backbone, Context, Encoder, SentenceEncoder
+from cpc.hardware import keep_freed_memory
+from cpc.models import Backbone, Context, Encoder, Features
 from cpc.runs import checkpoint as checkpoints
-from cpc.tasks.pretrain import agreement
-from cpc.tasks.pretrain.cuda_graph import GraphedLoss
-from cpc.tasks.pretrain.plan import Plan, make_plan
+from cpc.tasks.modalities import Modality, find_modality
+from cpc.tasks.pretrain import hyperparameters, user_batches
+from cpc.tasks.pretrain.callbacks import ShardTraining
+from cpc.tasks.pretrain.plan import make_plan
+from cpc.tasks.pretrain.start_message import say, start_message
 from cpc.tasks.pretrain.step import TrainingStep
-from cpc.tasks.pretrain.validation import ValidationMetrics
+from cpc.tasks.pretrain.training_data import TrainingData
+from cpc.tasks.pretrain.tuned_step import TunedStep, forked_rng
+from cpc.tasks.training import schedule
 from cpc.tasks.training.causality import require_causal
 from cpc.tasks.training.monitor import Monitor
-from cpc.tasks.training.schedule import follow_schedule, require_steps, scheduled
+
+MakeOptimizer = Callable[[Iterable[Any]], Optimizer]
+MakeScheduler = Callable[[Optimizer], LRScheduler]
 
 
 class Pretrain(pl.LightningModule):
-    """Trains an encoder and a context network to predict future latents.
+    """Self-supervised pretraining with Contrastive Predictive Coding.
+
+    An encoder maps inputs to latents z, a context network summarises them into contexts c, and
+    both learn to distinguish the future of z from negatives.
+
+    It trains under any `Trainer`. A batch is a tensor of inputs, a tuple that starts with one,
+    or a mapping with `inputs` and maybe their `lengths` before padding. It logs `loss` and
+    `accuracy`, and with a validation loader `val/loss` and `val/accuracy`.
 
     Args:
         encoder: Maps inputs to latents z.
-        context: Summarises latents into contexts c. It is given the encoder's width.
-        loss: The bound to maximise.
+        context: Summarises latents into contexts c. Give a context network, or a function that
+            makes one from the encoder's width.
+        loss: The bound to maximise: infonce, i_alpha or nwj.
         alpha: For i_alpha, the weight on the batch's mean against the baseline. Default 0.5.
         steps: How many positions ahead to predict.
-        skip: How many nearest positions to pass over first. The default is those that overlap.
+        skip: How many of the nearest positions to skip first. The default is those that overlap.
         target_dim: Predict a learned projection of z to this width, and not z itself.
         temperature: Divides the scores.
         identity: The heads start at this multiple of the identity, and so expect more of the same.
         negatives: Where negatives come from.
         num_negatives: Draw this many for each prediction. The default takes all.
-        pool_size: Sequences that share negatives. The default is one process's whole batch.
+        pool_size: How many sequences share negatives. The default is one process's whole batch.
         gather_negatives: Share negatives between processes, as if they had one large batch.
-        learning_rate: AdamW's peak rate.
-        weight_decay: AdamW's decay.
-        warmup_steps: Steps over which the rate rises from zero.
-        decay_share: The last part of the run, 0 to 1, over which the rate falls to zero.
-        evaluate_every: Steps between held-out measurements. The default is 1,000, or more for a
-            batch under 8, so that they take a few percent of the time.
+        learning_rate: AdamW's peak learning rate.
+        weight_decay: AdamW's weight decay.
+        warmup_steps: The steps over which the learning rate rises from zero.
+        decay_share: The last part of the run, 0 to 1, over which the learning rate falls to zero.
+        optimizer: Makes an optimiser from the parameters, in place of AdamW and its two settings.
+        lr_scheduler: Makes a scheduler from the optimiser, in place of the warm-up and the decay.
+            It advances at every step, or if it is ReduceLROnPlateau, with each validation.
+        evaluate_every: On shards, the steps between two validations. The default is 1,000, or
+            more for a batch under 8, so that they take a few percent of the time.
         compile: Use torch.compile. The default is yes on a GPU, for a run long enough to gain.
         cuda_graph: Replay the step as a CUDA graph. The default is yes for bundled networks.
         recompute: Encode a batch in this many pieces, each again on the way back, to save memory.
             The default is 1, which recomputes nothing, unless the device has too little.
+
+    Example:
+        ```python
+        audio = 0.1 * torch.randn(64, 20480)  # [clips, samples] at 16 kHz
+        model = Pretrain(LogMelEncoder(), LSTMContext, learning_rate=2e-3)
+        pl.Trainer(max_epochs=1).fit(model, DataLoader(audio, batch_size=8, shuffle=True))
+        z, c = model(audio[:1])
+        ```
     """
 
     def __init__(
@@ -64,7 +89,7 @@ class Pretrain(pl.LightningModule):
         encoder: Encoder,
         context: Callable[[int], Context],
         *,
-        loss: Loss = "infonce",
+        loss: str = "infonce",
         alpha: float | None = None,
         steps: int = 12,
         skip: int | None = None,
@@ -79,6 +104,8 @@ class Pretrain(pl.LightningModule):
         weight_decay: float = 0.0,
         warmup_steps: int = 0,
         decay_share: float = 0.0,
+        optimizer: MakeOptimizer | None = None,
+        lr_scheduler: MakeScheduler | None = None,
         evaluate_every: int | None = None,
         compile: bool | None = None,
         cuda_graph: bool | None = None,
@@ -89,13 +116,13 @@ class Pretrain(pl.LightningModule):
         require_positive(recompute=recompute)
         if min(weight_decay, warmup_steps) < 0 or not 0 <= decay_share <= 1:
             raise InputError("keep weight_decay and warmup_steps from 0 up, decay_share in 0 to 1.")
+        self.backbone = _make_backbone(encoder, context)
         if skip is not None and 0 <= skip < encoder.overlap:
             raise InputError(
                 f"with skip={skip} a target shares pixels with its context; use {encoder.overlap} "
                 "or more, or leave it out."
             )
-        self.backbone = Backbone(encoder, context(encoder.dim))
-        self._objective_arguments: dict[str, Any] = {
+        self._head_arguments: dict[str, Any] = {
             "latent_dim": encoder.dim,
             "context_dim": self.backbone.context.dim,
             "loss": loss,
@@ -107,67 +134,76 @@ class Pretrain(pl.LightningModule):
             "temperature": temperature,
         }
         self.objective = Objective(
-            **self._objective_arguments,
+            **self._head_arguments,
             identity=identity,
             negatives=negatives,
             num_negatives=num_negatives,
             pool_size=pool_size,
             gather=gather_negatives,
         )
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self.warmup_steps, self.decay_share = warmup_steps, decay_share
-        self._compile, self._cuda_graph, self._recompute = compile, cuda_graph, recompute
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.warmup_steps = warmup_steps
+        self.decay_share = decay_share
+        self.make_optimizer = optimizer
+        self.make_scheduler = lr_scheduler
+        self.evaluate_every = evaluate_every
+        self.use_compile = compile
+        self.use_cuda_graph = cuda_graph
+        self.recompute = recompute
+        self.monitor = Monitor(self.objective.steps)
+        self._training_data: TrainingData | None = None
+        self._tuned_step: TunedStep | None = None
         self._description = checkpoints.describe(self.backbone)
-        self._monitor = Monitor(
-            self.objective.steps,
-            waited=lambda: self.data.loader.seconds_waited,
-            evaluate=self._evaluate,
-        )
-        self._evaluate_every = evaluate_every
-        self._yardstick: ValidationMetrics | None = None
-        self._step: agreement.Step | None = None
+        # A checkpoint holds plain data alone, so the networks go in as their descriptions.
+        self.save_hyperparameters(ignore=hyperparameters.NOT_PLAIN)
+        self.save_hyperparameters(hyperparameters.of_networks(self._description))
 
-    @property
-    def data(self) -> ShardDataModule:
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(data, ShardDataModule):
-            raise InputError(
-                "Pretrain needs its data as fit(..., datamodule=ShardDataModule(...))."
+    def forward(self, inputs: Tensor) -> Features:
+        """Return the latents z [B, *S, Dz] and the contexts c [B, *S, Dc] of `inputs` [B, ...]."""
+        features: Features = self.backbone(inputs)
+        return features
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """Return the loss of one batch, with augmentation, on the fast path."""
+        if self._tuned_step is None:
+            self._tuned_step = self._tune(batch)
+        usable = self._read(batch, batch_idx)
+        if usable is None:  # DDP needs a gradient for every weight, even from a skipped batch.
+            return 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum()
+        output = self._tuned_step(usable.inputs, usable.lengths, self._noise(usable))
+        self.monitor.add(output, len(usable.inputs))
+        return output.loss
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        """Log `val/loss` and `val/accuracy`, with no augmentation."""
+        self._evaluate("val", batch, batch_idx)
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        """Log `test/loss` and `test/accuracy`, with no augmentation."""
+        self._evaluate("test", batch, batch_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Features:
+        """Return the z and c of a batch. Those of any padding are included."""
+        features: Features = self(user_batches.inputs_of(batch))
+        return features
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Use AdamW with a linear warm-up and decay, or what the constructor was given."""
+        if self.make_optimizer:
+            optimizer = self.make_optimizer(self.parameters())
+        else:
+            optimizer = torch.optim.AdamW(
+                self.parameters(),
+                self.learning_rate,
+                weight_decay=self.weight_decay,
+                fused=self.trainer.precision != "16-mixed",  # It would hide unscaled gradients.
             )
-        return data
-
-    def configure_callbacks(self) -> pl.Callback:
-        default = max(1000, 8000 // self.data.batch_size)
-        self._monitor.attach(self.trainer, evaluate_every=self._evaluate_every, default=default)
-        return self._monitor
-
-    def setup(self, stage: str) -> None:
-        require_steps(self.trainer)
-        if isinstance(encoder := self.backbone.encoder, SentenceEncoder) and self.data.shards:
-            encoder.adopt(self.data.shards.tokeniser())
-        pool = self.objective.pool(self.data.batch_size)
-        self.data.speaker_run = pool if self.objective.negatives.startswith("same_speaker") else 1
-        if data := self.data.held_out:
-            self._yardstick = ValidationMetrics(
-                self.backbone, self.objective, data, self.data.shards
-            )
-
-    def _evaluate(self) -> dict[str, float]:
-        if self._yardstick is None:
-            return {}
-        precision = self.trainer.precision_plugin.forward_context()
-        return self._yardstick.measure(precision, self.data.batch_size)
-
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        optimizer = torch.optim.AdamW(
-            self.parameters(),
-            self.learning_rate,
-            weight_decay=self.weight_decay,
-            fused=self.trainer.precision != "16-mixed",  # There it would hide unscaled gradients.
-        )
-        return scheduled(
+        if self.make_scheduler:
+            return schedule.with_scheduler(optimizer, self.make_scheduler(optimizer))
+        return schedule.scheduled(
             optimizer,
-            steps=self.trainer.max_steps,
+            steps=schedule.planned_steps(self.trainer) if self.decay_share else 0,
             warmup_steps=self.warmup_steps,
             decay_share=self.decay_share,
         )
@@ -186,97 +222,166 @@ class Pretrain(pl.LightningModule):
         else:
             nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val)
 
+    def configure_callbacks(self) -> list[pl.Callback]:
+        """Add the callback that logs training metrics, and for shards, the one that joins them."""
+        trainer: Any = self.trainer  # Lightning sets these attributes outside its constructor.
+        callbacks: list[pl.Callback] = []
+        if trainer.state.fn == "fit":
+            self.monitor.validation = self.monitor.seconds_waited = None
+            if isinstance(trainer.datamodule, ShardDataModule):
+                callbacks.append(ShardTraining(self, trainer.datamodule))
+        if self.monitor not in trainer.callbacks:
+            callbacks.append(self.monitor)
+        return callbacks
+
     def on_train_start(self) -> None:
-        follow_schedule(self.trainer)
-        self._noise_generator = torch.Generator(self.device)
-        if isinstance(parallel := self.trainer.strategy.model, DistributedDataParallel):
+        """Check the precision, set the learning rate, and tune the allocator and DDP."""
+        schedule.require_wide_weights(self.trainer)
+        schedule.follow_schedule(self.trainer)
+        self._tuned_step = None
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        parallel = self.trainer.strategy.model
+        if isinstance(parallel, DistributedDataParallel):
             # A buffer that no checkpoint holds is a constant, not worth sending at each step.
             parallel.forward_sync_buffers &= len(self.state_dict()) > len(list(self.parameters()))
-            # DDP regroups gradients after its first backward pass, which reorders their sums.
-            # With an empty pass first, the step after a resume has the bits of any other.
-            self.trainer.strategy.training_step(None).backward()  # type: ignore[union-attr]
-            self.zero_grad()
-
-    def training_step(self, batch: Batch | None) -> Tensor:
-        if batch is None:  # The empty pass.
-            weights = [each.sum() for each in self.parameters() if each.requires_grad]
-            return torch.stack(weights).sum()
-        if self._step is None:
-            self._step = self._build_step(batch)
-        outcome = ObjectiveOutput(*self._step(batch.inputs, batch.lengths, self._reseed(batch)))
-        self._monitor.add(outcome, len(batch.inputs))
-        return outcome.loss
 
     def on_train_end(self) -> None:
-        self._step = None  # A graph holds GPU memory, and is tied to this run's shapes.
+        """Release the tuned step, whose graph holds GPU memory."""
+        self._tuned_step = None
+
+    @property
+    def modality(self) -> Modality:
+        """The modality of the training data, or else the one that the encoder is made for."""
+        name = self._training_data.modality if self._training_data else None
+        return find_modality(name, self.backbone.encoder)
+
+    def note_data(self, data: TrainingData) -> None:
+        """Record, for checkpoints, that the weights are about to be trained on `data`."""
+        self._training_data = data.after(self._training_data)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.KEY] = self._description | {
-            "view": self.data.decoder.view(),
-            "objective": self._objective_arguments,
-            "compiled": self._compile,
-            "fingerprints": self.data.fingerprints,
-        }
+        """Add all that `cpc.load` and the commands need, as plain data."""
+        data = self._training_data or TrainingData(None, {}, None)
+        about = {"objective": self._head_arguments, "compiled": self.use_compile}
+        checkpoint[checkpoints.KEY] = self._description | about | data._asdict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self._compile is None:  # A run keeps the choice of its first start.
-            self._compile = checkpoint[checkpoints.KEY].get("compiled")
-
-    def _build_step(self, batch: Batch) -> agreement.Step:
-        plan = make_plan(
-            self.trainer,
-            self.backbone,
-            self.objective,
-            batch.inputs,
-            compiled=self._compile,
-            graphed=self._cuda_graph,
-            pieces=self._recompute,
+        """Remember what the loaded weights have been trained on."""
+        about = checkpoint[checkpoints.KEY]
+        self._training_data = TrainingData(
+            about.get("modality"), about.get("view", {}), about.get("fingerprints")
         )
-        self._compile = plan.compiled
-        require_causal(self.backbone, batch.inputs, is_resumed=self.global_step > 0)
-        weights = sum(each.numel() for each in self.parameters())
-        held = len(set(data.unseen.files)) if (data := self.data.held_out) else "no"
-        with tqdm.external_write_mode():  # The progress bar is already drawn.
-            rank_zero_info(
-                f"{weights:,} weights, loss {self.objective.loss}, {held} training files held out\n"
-                + plan.summary
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | PathLike[str],
+        map_location: str | torch.device | None = None,
+        *,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        trust: Sequence[str] = (),
+        **kwargs: Any,
+    ) -> Self:
+        """Rebuild a model with its weights, ready to train further. It runs no code from the file.
+
+        Args:
+            checkpoint_path: A checkpoint file, or a run directory of `cpc fit`.
+            map_location: The device to put the model on. The default is the CPU.
+            strict: Pass False to allow missing and unexpected weights.
+            weights_only: It is ignored, since the file is always read that way.
+            trust: The modules from which a user's own encoder or context may be imported.
+            **kwargs: They replace the stored hyperparameters. An `optimizer` or `lr_scheduler`
+                is not stored, and must be given again.
+        """
+        checkpoint = checkpoints.Checkpoint.read(checkpoint_path)
+        model = cls(**hyperparameters.constructor_arguments(cls, checkpoint, trust, kwargs))
+        model.on_load_checkpoint(checkpoint.content)
+        model.load_state_dict(checkpoint.content["state_dict"], strict=strict is not False)
+        return model.to(map_location or "cpu")
+
+    def _tune(self, first_batch: Any) -> TunedStep:
+        """Check the model on its first batch, and choose the fast path."""
+        inputs = user_batches.inputs_of(first_batch)
+        self.objective.pool(len(inputs))  # Only later batches may fall short of whole pools.
+        batch = self._read(first_batch, 0)
+        assert batch is not None
+        if not isinstance(first_batch, Batch):
+            self._accept_user_data(batch.inputs)
+        with forked_rng(self.device):
+            require_causal(self.backbone, batch.inputs, is_resumed=self.global_step > 0)
+            plan = make_plan(
+                self.trainer,
+                self.backbone,
+                self.objective,
+                batch.inputs,
+                compiled=self.use_compile,
+                graphed=self.use_cuda_graph,
+                pieces=self.recompute,
             )
-        if plan.compiled or plan.graphed:
-            error, where, tuned = self._try_tuned_step(plan, batch)
-            if error <= agreement.tolerance(self.device.type):
-                return tuned
-            with tqdm.external_write_mode():
-                rank_zero_info(
-                    f"Warning: the tuned step is off by {error:.0%} in {where}, so this run takes "
-                    "the plain one, with no compilation or graph; please report `cpc check`."
-                )
-        # Keeping the module itself would put every weight in checkpoints twice.
-        return self._training_step(compiled=False, pieces=plan.pieces).forward
+        self.use_compile = plan.compiled
+        say(start_message(self, plan, len(batch.inputs)))
+        first = batch.inputs, batch.lengths, self._noise(batch)
+        return TunedStep(self.backbone, self.objective, plan, *first)
 
-    def _try_tuned_step(self, plan: Plan, batch: Batch) -> tuple[float, str, agreement.Step]:
-        """Build the tuned step. Also give its largest error on any rank, and where that lies."""
-        inputs, plain = (batch.inputs, batch.lengths), self._training_step(False, plan.pieces)
-        with agreement.on_trial(self):
-            want = agreement.measure(plain, plain, *inputs, self._reseed(batch))
-            module = self._training_step(plan.compiled, plan.pieces)
-            tuned: agreement.Step = module.forward
-            if plan.graphed:
-                tuned = GraphedLoss(module, *inputs, self._reseed(batch))
-            got = agreement.measure(tuned, module, *inputs, self._reseed(batch))
-        return *max(ranks.from_all(agreement.largest_error(got, want))), tuned
+    def _accept_user_data(self, inputs: Tensor) -> None:
+        if self.objective.negatives.startswith("same_speaker"):
+            raise InputError(
+                f"negatives={self.objective.negatives} needs a ShardDataModule; or put each "
+                "speaker's inputs side by side yourself, and use negatives=batch with pool_size."
+            )
+        self.backbone.encoder.check(inputs)
+        self.note_data(TrainingData(None, self.modality.view_of(inputs), fingerprints=None))
 
-    def _training_step(self, compiled: bool, pieces: int) -> TrainingStep:
-        return TrainingStep(self.backbone, self.objective, compiled=compiled, pieces=pieces)
+    def _read(self, batch: Any, batch_idx: int) -> Batch | None:
+        """Bring any DataLoader's batch into one form. None means that it has no negatives."""
+        if isinstance(batch, Batch):
+            return batch
+        inputs = user_batches.inputs_of(batch)
+        lengths = user_batches.lengths_of(batch, inputs, self.backbone.encoder)
+        if inputs.is_floating_point():
+            inputs = inputs.to(self.objective.heads.dtype)  # NumPy's default is float64.
+        if self.objective.gather:
+            user_batches.require_same_shape_on_all_ranks(inputs)
+        size = user_batches.usable_size(self.objective, len(inputs))
+        if size == 0:
+            return None
+        accumulation = self.trainer.accumulate_grad_batches
+        number = self.global_step * accumulation + batch_idx % accumulation
+        return Batch(inputs[:size], lengths[:size], number, seed=torch.initial_seed())
 
-    def _reseed(self, batch: Batch) -> Tensor:
-        """Make all randomness depend on the batch alone, and give its noise for augmentation."""
-        shared, own = (
-            int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
-            for key in ([self.data.seed, batch.number, each] for each in (1, ranks.rank() + 2))
-        )
-        torch.default_generator.manual_seed(own)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(own)
+    def _noise(self, batch: Batch) -> Tensor:
+        """Draw the augmentation's noise, as one process would for all the ranks' inputs."""
+        generator = torch.Generator(self.device).manual_seed(batch.shared_seed())
         shape = ranks.count(), len(batch.inputs), self.backbone.encoder.noise_dim(batch.inputs)
-        generator = self._noise_generator.manual_seed(shared)
         return torch.randn(shape, generator=generator, device=self.device)[ranks.rank()]
+
+    def _evaluate(self, prefix: str, batch: Any, batch_idx: int) -> None:
+        usable = self._read(batch, batch_idx)
+        if usable is None:
+            if batch_idx == 0:  # Every batch is too small, and this says why.
+                self.objective.pool(len(user_batches.inputs_of(batch)))
+            return
+        if batch_idx == 0:
+            self.backbone.encoder.check(usable.inputs)
+        output = TrainingStep(self.backbone, self.objective)(usable.inputs, usable.lengths, None)
+        steps_predicted = (output.step_predictions > 0).sum().clamp(min=1)
+        accuracy = output.step_accuracy.sum() / steps_predicted
+        metrics = {f"{prefix}/loss": output.loss, f"{prefix}/accuracy": accuracy}
+        self.log_dict(metrics, prog_bar=True, sync_dist=True, batch_size=len(usable.inputs))
+
+
+def _make_backbone(encoder: Encoder, context: Callable[[int], Context]) -> Backbone:
+    if not isinstance(encoder, Encoder):
+        raise InputError(
+            f"the encoder is a {type(encoder).__name__}; give an instance of a class that derives "
+            "from cpc.models.Encoder, so that a checkpoint can rebuild it."
+        )
+    network = context if isinstance(context, nn.Module) else context(encoder.dim)
+    if not isinstance(network, Context):
+        raise InputError(
+            f"the context is a {type(network).__name__}; use one such as cpc.models.LSTMContext, "
+            "or derive yours from cpc.models.Context."
+        )
+    return Backbone(encoder, network)

@@ -8,18 +8,22 @@ import torch
 from torch import Tensor
 
 from cpc import models, ranks
-from cpc.contrast import Loss, Objective
+from cpc.contrast import Objective
 from cpc.hardware import can_compile
 from cpc.tasks.pretrain import agreement
 from cpc.tasks.pretrain.cuda_graph import GraphedLoss
 from cpc.tasks.pretrain.step import TrainingStep
+from cpc.tasks.training.trial_weights import randomise_zeros
 
-BATCH, SAMPLES = 4, 8000
+BATCH = 4
+SAMPLES = 8000
 
 
 class Verdict(NamedTuple):
+    """The result of one check. `holds` is None if the check does not apply here."""
+
     subject: str
-    holds: bool | None  # None if the check does not apply here.
+    holds: bool | None
     detail: str
 
 
@@ -37,7 +41,7 @@ def _images() -> models.Backbone:
     return models.Backbone(encoder, models.PixelCNNContext(64, width=16, layers=1, directions=4))
 
 
-CASES: dict[str, tuple[Callable[[], models.Backbone], Loss]] = {
+CASES: dict[str, tuple[Callable[[], models.Backbone], str]] = {
     "waveforms, InfoNCE": (_speech_paper, "infonce"),
     "log-mel frames, I_alpha": (_speech_fast, "i_alpha"),
     "images, NWJ": (_images, "nwj"),
@@ -57,37 +61,42 @@ def check_tuned_steps(device: torch.device, *, use_bf16: bool) -> Iterator[Verdi
         inputs = [tensor.to(device) for tensor in inputs]
         with torch.autocast(device.type, torch.bfloat16, enabled=use_bf16):
             tuned: agreement.Step = GraphedLoss(module, *inputs) if on_gpu else module
-            got, limit = agreement.measure(tuned, module, *inputs), agreement.tolerance(device.type)
+            got = agreement.measure(tuned, module, *inputs)
+            limit = agreement.tolerance(device.type)
         path = "compiled, " if compiled else ""
         yield _verdict(f"tuned step against float32 ({path}{name})", got, want, limit)
 
 
 def check_gathered_gradients(device: torch.device) -> Verdict:
     """Compare ranks that gather their negatives with one process that has their whole batch."""
-    subject, count = "gathered gradients against one large batch", ranks.count()
+    subject = "gathered gradients against one large batch"
+    count = ranks.count()
     if count == 1:
         return Verdict(subject, None, "there is one process")
     step, inputs = _example(_speech_fast, "infonce", 2 * count)
-    step, inputs = step.to(device), [tensor.to(device) for tensor in inputs]
+    step = step.to(device)
+    inputs = [tensor.to(device) for tensor in inputs]
     want = agreement.measure(step, step, *inputs)
     step.objective.gather = True
-    own = agreement.measure(step, step, *(tensor.chunk(count)[ranks.rank()] for tensor in inputs))
+    share = [tensor.chunk(count)[ranks.rank()] for tensor in inputs]
+    local = agreement.measure(step, step, *share)
 
     def mean(tensor: Tensor) -> Tensor:  # As DDP takes it.
         return ranks.total(tensor.to(device)).cpu() / count
 
-    gradients = {part: mean(gradient) for part, gradient in own.gradients.items()}
-    got = agreement.Measurement(mean(torch.tensor(own.loss)).item(), gradients)
+    gradients = {part: mean(gradient) for part, gradient in local.gradients.items()}
+    got = agreement.Measurement(mean(torch.tensor(local.loss)).item(), gradients)
     return _verdict(subject, got, want, agreement.TOLERANCE_32_BIT)
 
 
 def _example(
-    network: Callable[[], models.Backbone], loss: Loss, batch_size: int
+    network: Callable[[], models.Backbone], loss: str, batch_size: int
 ) -> tuple[TrainingStep, list[Tensor]]:
-    """A step on the CPU, and its inputs, lengths and noise. They are the same on every rank."""
+    """Build a step on the CPU, with its inputs, lengths and noise, the same on every rank."""
     torch.manual_seed(0)
     backbone = network()
-    encoder, context = backbone.encoder, backbone.context
+    encoder = backbone.encoder
+    context = backbone.context
     if isinstance(encoder, models.ImageEncoder):
         inputs = torch.randint(256, (batch_size, 3, 40, 40), dtype=torch.uint8)
     else:
@@ -102,7 +111,7 @@ def _example(
         directions=context.directions,
     )
     step = TrainingStep(backbone, objective, compiled=False)
-    agreement.randomise_zeros(step)
+    randomise_zeros(step)
     return step, [inputs, lengths, torch.randn(batch_size, encoder.noise_dim(inputs))]
 
 

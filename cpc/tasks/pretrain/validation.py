@@ -1,11 +1,11 @@
-"""The held-out figures that every run logs, under the same names whatever its loss."""
+"""The validation metrics of a run on shards, which have the same names whatever its loss."""
 
+import math
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cpc.bounds import NWJ_CAP
@@ -15,12 +15,11 @@ from cpc.data.loading.held_out import Examples, HeldOut
 from cpc.data.shards import Shards
 from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import DivergedError
-from cpc.models import PADDING, AudioEncoder, Backbone
-from cpc.tasks.probe.linear.audio import AudioLabelling
-from cpc.tasks.probe.linear.labelling import Task
+from cpc.models import PADDING, Backbone
+from cpc.tasks.modalities import Modality
+from cpc.tasks.pretrain.statistics import discriminate, mean_and_error, rankme
 
-REFERENCE_LATENTS = 4096
-TASKS: tuple[Task, ...] = ("phone", "speaker")
+REFERENCE_LATENTS = 4096  # This many latents of training files fix the offset of the scores.
 
 
 class _Encoded(NamedTuple):
@@ -31,128 +30,122 @@ class _Encoded(NamedTuple):
 
 
 class ValidationMetrics:
-    """Changes no weight, and draws no random number."""
+    """Measures MI bounds, accuracy, effective rank and online probes on the held-out files.
+
+    It changes no weight, and draws no random number.
+    """
 
     def __init__(
-        self, backbone: Backbone, objective: Objective, data: HeldOut, shards: Shards | None
+        self,
+        backbone: Backbone,
+        objective: Objective,
+        data: HeldOut,
+        modality: Modality,
+        shards: Shards | None,
     ) -> None:
-        self._backbone, self._objective, self._data = backbone, objective, data
-        self._labels: dict[str, list[Tensor]] = {}
-        encoder = backbone.encoder
-        for task in TASKS:
-            has_classes = shards and len(shards.manifest.classes.get(task, [])) > 1
-            if shards and has_classes and isinstance(encoder, AudioEncoder):
-                labelling, samples = AudioLabelling(shards, task), data.seen.inputs.shape[1]
-                self._labels[task] = [
-                    labelling.of_windows(each.files, each.starts, samples, encoder)
-                    for each in (data.seen, data.unseen)
-                ]
+        self._backbone = backbone
+        self._objective = objective
+        self._data = data
+        self._seen_labels: dict[str, Tensor] = {}
+        self._unseen_labels: dict[str, Tensor] = {}
+        if shards:  # A stream has no labels.
+            self._seen_labels = modality.online_labels(shards, backbone.encoder, data.seen)
+            self._unseen_labels = modality.online_labels(shards, backbone.encoder, data.unseen)
 
     @torch.no_grad()
     def measure(self, precision: AbstractContextManager[Any], batch_size: int) -> dict[str, float]:
-        """The network runs under `precision`, on `batch_size` inputs at a time."""
-        modes = {module: module.training for module in self._backbone.modules()}
+        """Return the metrics. The network runs under `precision`, on `batch_size` inputs."""
+        was_training = {module: module.training for module in self._backbone.modules()}
         self._backbone.eval()
         with precision:
-            seen, unseen = (
-                self._encode(e, batch_size) for e in (self._data.seen, self._data.unseen)
-            )
-        for module, was_training in modes.items():
-            module.training = was_training
+            seen = self._encode(self._data.seen, batch_size)
+            unseen = self._encode(self._data.unseen, batch_size)
+        for module, mode in was_training.items():
+            module.training = mode
 
-        if not all(each.square().sum().isfinite() for each in (*seen[:2], *unseen[:2])):
-            raise DivergedError(
-                "the held-out features were not finite, so training stopped, and any earlier "
-                "checkpoint is kept; lower --model.learning_rate."
-            )
-        real = unseen.segment != PADDING
-        figures = self._critic_figures(unseen, seen.targets[seen.segment != PADDING])
-        figures |= {"rankme/c": rankme(unseen.c[real]), "rankme/z": rankme(unseen.z[real])}
-        for task, labels in self._labels.items():
-            train, dev = (each.to(real.device) for each in labels)
-            is_train, is_dev, known = train != NO_LABEL, dev != NO_LABEL, seen.c
-            if task == "speaker" and not torch.isin(dev[is_dev], train[is_train]).any():
-                # Whole speakers are held out, so half of their files must teach their names.
-                ranks = np.unique(self._data.unseen.files, return_inverse=True)[1]
-                teaches = torch.from_numpy(ranks % 2 == 0).to(real.device)[:, None]
-                known, train, is_train, is_dev = unseen.c, dev, is_dev & teaches, is_dev & ~teaches
-            if is_train.any() and is_dev.any():
-                guesses = discriminate(known[is_train], train[is_train], unseen.c[is_dev])
-                figures[f"online_probe/{task}"] = (guesses == dev[is_dev]).float().mean().item()
-        return figures
+        for features in seen.z, seen.c, unseen.z, unseen.c:
+            if not features.square().sum().isfinite():
+                raise DivergedError(
+                    "the validation features were not finite, so training stopped, and any "
+                    "earlier checkpoint is kept; lower --model.learning_rate."
+                )
+        is_real = unseen.segment != PADDING
+        metrics = self._critic_metrics(unseen, seen.targets[seen.segment != PADDING])
+        metrics["rankme/c"] = rankme(unseen.c[is_real])
+        metrics["rankme/z"] = rankme(unseen.z[is_real])
+        for task in self._seen_labels:
+            accuracy = self._online_probe(task, seen.c, unseen.c)
+            if accuracy is not None:
+                metrics[f"online_probe/{task}"] = accuracy
+        return metrics
 
     def _encode(self, examples: Examples, batch_size: int) -> _Encoded:
-        encoder, heads = self._backbone.encoder, self._objective.heads
-        z = torch.cat(
-            [encoder(each.to(heads.device)) for each in examples.inputs.split(batch_size)]
-        )
-        c = torch.cat([self._backbone.context(each)[0] for each in z.split(4 * batch_size)])
+        encoder = self._backbone.encoder
+        heads = self._objective.heads
+        batches = examples.inputs.split(batch_size)
+        z = torch.cat([encoder(inputs.to(heads.device)) for inputs in batches])
+        c = torch.cat([self._backbone.context(latents)[0] for latents in z.split(4 * batch_size)])
         segment = encoder.segment(z, examples.lengths.to(heads.device))
         device = "cpu" if heads.is_mps else heads.device  # Apple's GPUs have no float64.
-        features = (each.to(device, heads.dtype) for each in (z, c, self._objective.targets(z)))
-        return _Encoded(*features, segment=segment.to(device))  # type: ignore[misc]
+        return _Encoded(
+            z=z.to(device, heads.dtype),
+            c=c.to(device, heads.dtype),
+            targets=self._objective.targets(z).to(device, heads.dtype),
+            segment=segment.to(device),
+        )
 
-    def _critic_figures(self, unseen: _Encoded, latents: Tensor) -> dict[str, float]:
-        size, figures, scores = self._data.batch_size, {}, []
-        c, targets, segment = (each.unflatten(0, (-1, size)) for each in unseen[1:])
-        reference = latents[:: -(len(latents) // -REFERENCE_LATENTS)]
-        files = self._data.unseen.files.reshape(-1, size)
+    def _online_probe(self, task: str, seen_c: Tensor, unseen_c: Tensor) -> float | None:
+        """Fit a classifier on training files, and return its accuracy on the held-out ones."""
+        train_c = seen_c
+        train_labels = self._seen_labels[task].to(seen_c.device)
+        dev_labels = self._unseen_labels[task].to(seen_c.device)
+        is_train = train_labels != NO_LABEL
+        is_dev = dev_labels != NO_LABEL
+        if not torch.isin(dev_labels[is_dev], train_labels[is_train]).any():
+            # Whole classes, such as speakers, are held out. So half of their files must teach.
+            file_numbers = np.unique(self._data.unseen.files, return_inverse=True)[1]
+            teaches = torch.from_numpy(file_numbers % 2 == 0).to(seen_c.device)
+            teaches = teaches.view(-1, *[1] * (is_dev.ndim - 1))
+            train_c = unseen_c
+            train_labels = dev_labels
+            is_train = is_dev & teaches
+            is_dev = is_dev & ~teaches
+        if not is_train.any() or not is_dev.any():
+            return None
+        predicted = discriminate(train_c[is_train], train_labels[is_train], unseen_c[is_dev])
+        return (predicted == dev_labels[is_dev]).float().mean().item()
+
+    def _critic_metrics(self, unseen: _Encoded, seen_targets: Tensor) -> dict[str, float]:
+        """Return each bound and the accuracy, for each step ahead and as a mean over them."""
+        batch_size = self._data.batch_size
+        c = unseen.c.unflatten(0, (-1, batch_size))
+        targets = unseen.targets.unflatten(0, (-1, batch_size))
+        segment = unseen.segment.unflatten(0, (-1, batch_size))
+        files = self._data.unseen.files.reshape(-1, batch_size)
+        reference = seen_targets[:: math.ceil(len(seen_targets) / REFERENCE_LATENTS)]
+        metrics = {}
+        scores_by_step = []
         for step in self._objective.steps:
             readout = read_out(self._objective, step, c, targets, segment, reference)
             if not readout.counted.any():
                 continue
-            figures[f"held_out/accuracy/step_{step}"] = (
-                readout.hits[readout.counted].float().mean().item()
-            )
+            accuracy = readout.hits[readout.counted].float().mean()
+            metrics[f"held_out/accuracy/step_{step}"] = accuracy.item()
             for name in BOUNDS:
                 mean, error = mean_and_error(readout.nats[name], readout.counted, files)
-                figures |= {f"mi/{name}/step_{step}": mean, f"mi_error/{name}/step_{step}": error}
-            scores.append(readout.scores)
-        if not scores:
+                metrics[f"mi/{name}/step_{step}"] = mean
+                metrics[f"mi_error/{name}/step_{step}"] = error
+            scores_by_step.append(readout.scores)
+        if not scores_by_step:
             return {}
         for prefix in "held_out/accuracy", *(f"mi/{name}" for name in BOUNDS):
-            steps = [value for name, value in figures.items() if name.startswith(f"{prefix}/step")]
-            figures[f"{prefix}/mean"] = sum(steps) / len(steps)
-        every = torch.cat(scores)
-        return figures | {
-            **{f"mi_ceiling/{name}": value for name, value in ceilings(size).items()},
-            "mi_negatives": size - 1,
-            "scores/min": every.min().item(),
-            "scores/max": every.max().item(),
-            "scores/beyond_cap": (every.abs() > NWJ_CAP).float().mean().item(),
+            values = [value for name, value in metrics.items() if name.startswith(f"{prefix}/step")]
+            metrics[f"{prefix}/mean"] = sum(values) / len(values)
+        scores = torch.cat(scores_by_step)
+        return metrics | {
+            **{f"mi_ceiling/{name}": value for name, value in ceilings(batch_size).items()},
+            "mi_negatives": batch_size - 1,
+            "scores/min": scores.min().item(),
+            "scores/max": scores.max().item(),
+            "scores/beyond_cap": (scores.abs() > NWJ_CAP).float().mean().item(),
         }
-
-
-def mean_and_error(values: Tensor, counted: Tensor, files: Any) -> tuple[float, float]:
-    """The mean of `values` [N, B, P] where `counted`, and its standard error.
-
-    Rows depend on each other within a batch, and within a file, which `files` [N, B] numbers. So
-    the variance is that between batches plus that between files.
-    """
-    mean = values[counted].mean()
-    residuals = ((values - mean).where(counted, 0).sum(dim=2) / counted.sum()).cpu().numpy()
-    by_file = np.bincount(np.unique(files, return_inverse=True)[1].ravel(), residuals.ravel())
-    groups = residuals.sum(axis=1), by_file
-    variance = sum((each**2).sum() * len(each) / max(1, len(each) - 1) for each in groups)
-    return mean.item(), float(variance**0.5)
-
-
-def rankme(features: Tensor) -> float:
-    """Effective rank of [frames, dim]: e to the entropy of its singular values (Garrido 2023)."""
-    singular = torch.linalg.eigvalsh((features.T @ features).double()).clamp(min=0).sqrt()
-    return torch.special.entr(singular / singular.sum().clamp(min=1e-30)).sum().exp().item()  # type: ignore[no-any-return]
-
-
-def discriminate(features: Tensor, labels: Tensor, others: Tensor) -> Tensor:
-    """Classify `others` by linear discriminant analysis, which needs no optimiser."""
-    classes, labels, counts = labels.unique(return_inverse=True, return_counts=True)
-    centre = features.mean(dim=0)
-    features = features - centre
-    means = F.one_hot(labels).T.to(features.dtype) @ features / counts[:, None]
-    residuals = features - means[labels]
-    covariance = (residuals.T @ residuals).double() / len(residuals)
-    covariance.diagonal().add_(1e-3 * covariance.diagonal().mean() + 1e-30)
-    weights = torch.linalg.solve(covariance, means.T.double()).to(features.dtype)
-    biases = counts.log() - (means * weights.T).sum(dim=1) / 2
-    guesses: Tensor = classes[((others - centre) @ weights + biases).argmax(dim=1)]
-    return guesses

@@ -15,18 +15,12 @@ from cpc.runs.directory import read_record
 from cpc.runs.files import kept_checkpoints
 from cpc.runs.health import diagnose
 from cpc.runs.metrics import read_metrics
-from cpc.runs.results import (
-    OTHER_SCORES,
-    ROW_NAMES,
-    Result,
-    overlap_note,
-    read_result,
-    result_path,
-    split_notes,
-    write_result,
-)
+from cpc.runs.results import Result, read_result, result_path, write_result
 from cpc.runs.wandb_log import mirrored
-from cpc.tasks.probe.result import Evaluator
+from cpc.tasks.probe.cautions import overlap_note, split_notes
+from cpc.tasks.probe.evaluator import Evaluator
+from cpc.tasks.probe.names import OTHER_SCORES, row_title
+from cpc.tasks.probe.wandb_rows import send_results
 
 Illustrate = Callable[[Result, Path], Path]  # Draws a result beside its file, and says where.
 MOST_CLASSES = 12  # That are printed. Of more, the worst and the best are.
@@ -49,7 +43,9 @@ def probe_run(
         checkpoint = ranks.from_first(partial(Checkpoint.read, path))
         target = out
         if out is None and is_writable:
-            target = result_path(run, bench.description, checkpoint.step, bench.supervised_steps)
+            target = result_path(
+                run, bench.protocol, checkpoint.step, bench.request.supervised_steps
+            )
         if checkpoint.step in results:
             continue
         result = ranks.from_first(partial(_stored, checkpoint, target)) if skip_done else None
@@ -87,7 +83,7 @@ def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None
     print(f"  {'':<15}", *scores.values(), sep="  ")
     for name, row in result["details"].items():
         figures = (_figure(row.get(key)).rjust(len(title)) for key, title in scores.items())
-        print("  ".join([f"  {ROW_NAMES[name]:<15}", *figures]).rstrip())
+        print("  ".join([f"  {row_title(name):<15}", *figures]).rstrip())
     if result.get("split"):
         print(f"Split: {result['split']}.")
     for kind, count in result["interval_over"].items():
@@ -142,6 +138,6 @@ def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
     try:
         with locked(run_dir), mirrored(run_dir, run) as mirror:
             if mirror:
-                mirror.send_results(results)
+                send_results(mirror, results)
     except BusyError:
         print(f"Not sent to W&B, as a job is writing to {run_dir}; probe again once it ends.")

@@ -1,21 +1,12 @@
 """What every probe's result holds. docs/probes.md describes it."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from cpc.data.shards import Integers
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import VERSION, Result
-
-
-class Evaluator(Protocol):
-    description: dict[str, Any]
-
-    @property
-    def supervised_steps(self) -> int | None: ...
-
-    def evaluate(self, checkpoint: Checkpoint) -> Result: ...
 
 
 def network_of(checkpoint: Checkpoint) -> dict[str, Any]:

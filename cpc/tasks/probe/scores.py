@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from cpc.data.shards import Integers
-from cpc.runs.results import by_class
 
 TAIL = 0.025
 JACKKNIFE_GROUPS = 20
@@ -107,3 +106,15 @@ def _average_precisions(truth: NDArray[np.bool_], scores: NDArray[Any]) -> dict[
 
     present = np.flatnonzero(truth.any(axis=0)).tolist()
     return {tag: float(average_precision_score(truth[:, tag], scores[:, tag])) for tag in present}
+
+
+def by_class(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:
+    """The figures of each class that the test has, from counts of true and chosen classes."""
+    chosen: dict[str, dict[str, int]] = {}
+    for (true, guess), count in sorted(pairs.items()):
+        chosen.setdefault(names[true], {})[names[guess]] = count
+    totals = {name: sum(counts.values()) for name, counts in chosen.items()}
+    return {
+        name: {"accuracy": own.get(name, 0) / totals[name], "count": totals[name], "taken_for": own}
+        for name, own in chosen.items()
+    }

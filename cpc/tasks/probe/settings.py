@@ -4,31 +4,31 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from cpc.errors import InputError, require_positive
-from cpc.runs.results import usual
-from cpc.tasks.probe.linear.audio import Alignment
-from cpc.tasks.probe.linear.labelling import Task
+from cpc.tasks.modalities.frame_labels import Alignment
+from cpc.tasks.probe.catalogue import ProbeTask
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeSettings:
-    """Results compare only where all of these agree. None means what is usual for the task."""
+    """Results compare only where all of these agree. None stands for the task's default."""
 
-    task: Task
+    task: str
     features: Literal["c", "z"] | None = None
     alignment: Alignment | None = None
     hidden: int | None = None
     sgd: int | None = None
     seed: int = 0
 
-    def settled(self, unit: str) -> dict[str, Any]:
-        """The task, and each choice that applies to it."""
+    def settled(self, task: ProbeTask) -> dict[str, Any]:
+        """Return each setting that applies to `task`, with its defaults filled in, and its unit."""
         require_positive(hidden=self.hidden, sgd=self.sgd)
         given = {name: value for name, value in asdict(self).items() if value is not None}
-        defaults = {"task": self.task} | usual(unit)
-        for name in given.keys() - defaults.keys():
-            raise InputError(f"--{name} does not apply to --task {self.task} here; drop it.")
-        if unit == "prediction" and self.features == "z":
-            raise InputError("--task next predicts from c; drop --features.")
+        defaults = {"task": self.task, **task.defaults, "seed": 0}
+        inapplicable = [name for name in given if name not in defaults]
+        if inapplicable:
+            raise InputError(
+                f"--{inapplicable[0]} does not apply to --task {self.task} here; drop it."
+            )
         if self.sgd and self.hidden:
             raise InputError("the --sgd probe is linear; drop it, or --hidden.")
-        return defaults | given
+        return defaults | given | {"unit": task.unit}

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from cpc import ranks
 from cpc.errors import InputError
-from cpc.models import AudioEncoder, Backbone, Context, Encoder
+from cpc.models import Backbone, Context, Encoder
 from cpc.positions import DIRECTIONS, Direction
-from cpc.tasks.pretrain.agreement import randomise
+from cpc.tasks.training.trial_weights import randomise
 
 TOLERANCE = 1e-4  # Of the outputs' size. Rounding in float32 stays far below it.
-TINY = 0.01
+TINY = 0.01  # A weight below this may be a gate that starts closed.
 
 
 def require_causal(backbone: Backbone, inputs: Tensor, *, is_resumed: bool) -> None:
@@ -53,7 +53,8 @@ def find_leak(backbone: Backbone, inputs: Tensor) -> str | None:
     copy = deepcopy(backbone).cpu().train()
     pair = inputs[:1].cpu().repeat_interleave(2, dim=0)
     with isolate_rng(include_cuda=False), torch.autocast("cpu", enabled=False):
-        if leak := _backbone_leak(copy, pair):
+        leak = _backbone_leak(copy, pair)
+        if leak:
             return leak
         # A branch that starts closed would leak only once training had opened it.
         randomise(weight for weight in copy.parameters() if _may_close_a_branch(weight))
@@ -61,7 +62,7 @@ def find_leak(backbone: Backbone, inputs: Tensor) -> str | None:
 
 
 def _may_close_a_branch(weight: nn.Parameter) -> bool:
-    """Whether `weight` trains, and starts tiny or, as a gate does, at one value throughout."""
+    """Say whether `weight` trains, and starts tiny or, as a gate does, at one value throughout."""
     if not weight.requires_grad or not weight.numel():
         return False
     return bool(weight.abs().max() < TINY or weight.min() == weight.max())
@@ -75,19 +76,26 @@ def _backbone_leak(backbone: Backbone, pair: Tensor) -> str | None:
 
 
 def _encoder_leak(encoder: Encoder, pair: Tensor) -> tuple[Tensor, str | None]:
-    """The latents of `pair`, and what the encoder sees that it must not."""
+    """Return the latents of `pair`, and what the encoder sees that it must not."""
     noise = torch.zeros(2, encoder.noise_dim(pair))
     encode = _seeded(lambda inputs: encoder.training_views(inputs, noise)[1])
     z = encode(pair)
-    axis = 2 if pair.ndim == 4 else 1  # An image's rows come after its colours.
-    if isinstance(encoder, AudioEncoder):
+    if z.ndim < 3 or z.shape[-1] != encoder.dim:
+        raise InputError(
+            f"{type(encoder).__name__} gave {list(z.shape)} for 2 inputs; return "
+            f"[batch, time, {encoder.dim}], with its dim last."
+        )
+    leak = None
+    for axis in [encoder.time_axis] if encoder.time_axis else range(1, pair.ndim):
         unchanged = max(1, z.shape[1] // 2)
-        start = encoder.samples_seen(unchanged) - encoder.left_padding
-    else:  # With no stated receptive field, the first position must not see the last quarter.
-        unchanged = 1 if z.shape[1] > encoder.overlap + 1 else 0
-        start = pair.shape[axis] - max(1, pair.shape[axis] // 4)
-    changed = _with_other_end(pair, axis, start)
-    return z, _leak(encoder, encode, z, pair, changed, unchanged)
+        start = encoder.inputs_seen(unchanged)
+        if start is None:  # Then at least the first position must not see the last quarter.
+            unchanged = 1 if z.shape[1] > encoder.overlap + 1 else 0
+            start = pair.shape[axis] - max(1, pair.shape[axis] // 4)
+        leak = _leak(encoder, encode, z, pair, _with_other_end(pair, axis, start), unchanged)
+        if leak is None:
+            break
+    return z, leak
 
 
 def _context_leak(context: Context, z: Tensor, direction: Direction) -> str | None:
@@ -98,7 +106,8 @@ def _context_leak(context: Context, z: Tensor, direction: Direction) -> str | No
 
     if direction.axis >= z.ndim - 1:  # The objective refuses this with a better message.
         return None
-    turned, run = direction.turn(z), _seeded(summarise)
+    turned = direction.turn(z)
+    run = _seeded(summarise)
     start = max(1, turned.shape[1] // 2)
     return _leak(context, run, run(turned), turned, _with_other_end(turned, 1, start), start)
 
@@ -112,8 +121,8 @@ def _leak(
     unchanged: int,
 ) -> str | None:
     """Compare `run(changed)` with `before`, in row 0 and in the first `unchanged` positions."""
-    limit, after = TOLERANCE * before.square().mean().sqrt(), run(changed)
-    has_moved = (after - before).abs() > limit
+    limit = TOLERANCE * before.square().mean().sqrt()
+    has_moved = (run(changed) - before).abs() > limit
     if has_moved[0].any():
         seen = "the other inputs of its batch"
     elif has_moved[1, :unchanged].any():
@@ -126,8 +135,9 @@ def _leak(
 
 
 def _with_other_end(pair: Tensor, axis: int, start: int) -> Tensor:
-    """A copy of `pair` whose second row has random values from `start` on, along `axis`."""
-    changed, generator = pair.clone(), torch.Generator().manual_seed(1)
+    """Copy `pair`, with random values in its second row from `start` on, along `axis`."""
+    changed = pair.clone()
+    generator = torch.Generator().manual_seed(1)
     end = changed[1:].transpose(1, axis)[:, start:]
     if pair.is_floating_point():
         size = 3 * pair.square().mean().sqrt().item() or 1.0

@@ -1,4 +1,4 @@
-"""The devices that a probe runs on."""
+"""The devices on which a short job runs, such as a probe."""
 
 import os
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class Devices:
     num_nodes: int = 1
 
     def trainer(self, steps: int = 1) -> pl.Trainer:
+        """Build a trainer that takes `steps` steps there, and logs and saves nothing."""
         # A batch script may well probe alone, after its `srun cpc fit`.
         is_started_singly = not is_srun_task() and "TORCHELASTIC_RUN_ID" not in os.environ
         is_alone = is_started_singly and (self.devices, self.num_nodes) == (1, 1)

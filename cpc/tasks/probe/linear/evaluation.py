@@ -1,8 +1,9 @@
 """The probe's procedure: fit on train, choose on dev, and only then read test."""
 
 import json
+import pkgutil
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import repeat
@@ -21,8 +22,9 @@ from cpc.data.shards import Integers, Shards
 from cpc.errors import InputError, require_positive, writing_to
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
-from cpc.tasks.probe.linear.audio import AudioLabelling, RecordingLabelling
+from cpc.runs.results import Result
+from cpc.tasks.probe.catalogue import ProbeTask
+from cpc.tasks.probe.evaluator import Evaluator, ProbeRequest
 from cpc.tasks.probe.linear.classifier import Classifier, Probe
 from cpc.tasks.probe.linear.conjugate import SmallProbe
 from cpc.tasks.probe.linear.images import ImageLabelling
@@ -34,55 +36,57 @@ from cpc.tasks.probe.linear.rows import ResultRows, Trial
 from cpc.tasks.probe.linear.sgd import BATCH_IMAGES, SGDProbe
 from cpc.tasks.probe.linear.store import FeatureStore, Labelled
 from cpc.tasks.probe.linear.supervised import Supervised
+from cpc.tasks.probe.names import MAJORITY, MEAN_AVERAGE_PRECISION
 from cpc.tasks.probe.result import network_of, result_of
 from cpc.tasks.probe.scores import tag_matrix
-from cpc.tasks.probe.settings import ProbeSettings
-from cpc.tasks.training.devices import Devices
 
 BATCH_ROWS, MIN_STEPS = 2048, 1500
 FEW_ROWS = 20_000  # Up to here, a solver that takes all rows at once is the quicker one.
 Features = Callable[[Integers, str], Iterable[Labelled]]  # Of some items, which the string names.
 
 
-class LinearProbe:
+class LinearProbe(Evaluator):
     """The splits and the procedure that a checkpoint and all its baselines share."""
 
-    def __init__(
-        self,
-        shards: Shards,
-        protocol: ProbeSettings,
-        machine: Devices | None = None,
-        *,
-        supervised_steps: int | None = None,
-        trust: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, task: ProbeTask, request: ProbeRequest) -> None:
+        super().__init__(task, request)
+        shards, supervised_steps = Shards(request.data), request.supervised_steps
         require_positive(supervised=supervised_steps)
-        self.supervised_steps, self._trust = supervised_steps, trust
+        self.supervised_steps, self._trust = supervised_steps, request.trust
         self._baselines: dict[str, dict[str, Any]] = {}  # By network, as they hold for any weights.
-        self.protocol, self.machine = protocol, machine or Devices()
-        self.labelling = _labelling(shards, protocol)
-        choices = protocol.settled(self.labelling.unit)
+        self.settings = protocol = request.settings
+        self.machine = request.devices
+        assert task.labelling is not None, "A linear probe's entry must name its labelling."
+        self.labelling: Labelling = pkgutil.resolve_name(task.labelling)(shards, request.settings)
+        choices = protocol.settled(task)
         self.device = self.machine.trainer().strategy.root_device
         self.partitions = partitions_of(self.labelling, protocol.seed)
         self.tested = np.concatenate([partition.test for partition in self.partitions])
         self._over, self._clusters = clusters_of(shards, protocol.task, self.tested)
         self._tags: Tensor | None = None
         self.metric: Any = Accuracy(self.labelling.names, self._clusters)
-        self.description = choices | {
-            "unit": self.labelling.unit,
+        self.protocol = choices | {
             "classes": self.labelling.classes,
             "files": {name: len(items) for name, items in self.partitions[0]._asdict().items()},
             "data_crc32": shards.manifest.content_crc32,
         }
         if len(self.partitions) > 1:
-            self.description |= {"files": {"test": len(self.tested)}, "folds": len(self.partitions)}
+            self.protocol |= {"files": {"test": len(self.tested)}, "folds": len(self.partitions)}
         if label_sets := self.labelling.label_sets:
             if supervised_steps or protocol.sgd:
                 raise InputError("--supervised and --sgd take one label for each file; drop them.")
             self._tags = torch.from_numpy(tag_matrix(label_sets, self.labelling.classes))
             self.metric = MeanAveragePrecision(self.labelling.names, self._clusters, self._tags)
-            self.description["metric"] = MEAN_AVERAGE_PRECISION
-        self._rows = ResultRows(self.metric, self.labelling.unit)
+            self.protocol["metric"] = MEAN_AVERAGE_PRECISION
+        self._rows = ResultRows(self.metric, self.task.unit)
+
+    @classmethod
+    def can_score(cls, task: ProbeTask, data: Path) -> bool:
+        """Say whether the shards have several classes, and a test split with no new one."""
+        shards = Shards(data)
+        if len(shards.manifest.classes.get(task.name, [])) < 2:
+            return False
+        return bool(shards.trials(task.name)) and not shards.unseen_classes(task.name)
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
@@ -97,7 +101,7 @@ class LinearProbe:
         }
         shards, task = self.labelling.shards, self.labelling.task
         fingerprints = shards.index["fingerprint"]
-        return result_of(checkpoint, self.description, rows, fingerprints[self.tested]) | {
+        return result_of(checkpoint, self.protocol, rows, fingerprints[self.tested]) | {
             "interval_over": {self._over: len(np.unique(self._clusters[self.tested]))},
             "split": None if task == "speaker" else shards.manifest.split,
             "test_files_related_to_train": len(shards.shared_in_test(task, shards.origins)),
@@ -106,15 +110,18 @@ class LinearProbe:
         }
 
     def network(self, checkpoint: Checkpoint, backbone: Backbone) -> Network:
-        context = backbone.context if self.description["features"] == "c" else None
+        context = backbone.context if self.protocol["features"] == "c" else None
         return Network(backbone.encoder, context, checkpoint.view)
 
     def _probe_baselines(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        labelling, seed = self.labelling, self.protocol.seed
+        labelling, seed = self.labelling, self.settings.seed
         network = self.network(checkpoint, checkpoint.untrained(trust=self._trust, seed=seed))
         rows, plain = {"random": self.probe("random", network)}, labelling.plain
         earlier = next(iter(self._baselines.values()), None)
-        rows[plain] = earlier[plain] if earlier else self.probe(plain, labelling.plain_network())
+        if plain:
+            rows[plain] = (
+                earlier[plain] if earlier else self.probe(plain, labelling.plain_network())
+            )
         if steps := self.supervised_steps:
             trials = []
             for partition in self.partitions:
@@ -153,7 +160,7 @@ class LinearProbe:
                 return FeatureStore(files.enter_context(TemporaryFile()), features(items, split))
 
             def fitted(items: Integers) -> tuple[FeatureStore, Classifier]:
-                store, by_sgd = stored(items, "train"), self.protocol.sgd
+                store, by_sgd = stored(items, "train"), self.settings.sgd
                 return store, self._fit_by_sgd(store, network, items) if by_sgd else self.fit(store)
 
             train, probe = fitted(partition.train)
@@ -162,7 +169,7 @@ class LinearProbe:
             if len(self.partitions) > 1:  # A fold is tested after training on all the others.
                 train, probe = fitted(np.union1d(partition.train, partition.dev))
             pieces: Iterable[Labelled]
-            if self.labelling.unit == "image" and self._tags is None:
+            if self.task.unit == "image" and self._tags is None:
                 test = stored(partition.test, "test")
                 pieces = test.in_order(BATCH_ROWS)
                 neighbours = neighbour_accuracy(train, test, probe.standardise, self.device)
@@ -187,10 +194,10 @@ class LinearProbe:
                 yield piece
 
     def fit(self, store: FeatureStore) -> Classifier:
-        labelling, generator = self.labelling, torch.manual_seed(self.protocol.seed)
+        labelling, generator = self.labelling, torch.manual_seed(self.settings.seed)
         rows = sum(ranks.from_all(store.rows))
-        is_plain = self._tags is None and not self.protocol.hidden
-        if is_plain and labelling.unit != "frame" and rows <= FEW_ROWS:
+        is_plain = self._tags is None and not self.settings.hidden
+        if is_plain and self.task.unit != "frame" and rows <= FEW_ROWS:
             pieces = [piece for own in ranks.from_all([*store.in_order(rows)]) for piece in own]
             features, labels, _ = (torch.cat(e).to(self.device) for e in zip(*pieces, strict=True))
             return SmallProbe(features, labels, labelling.classes, labelling.penalties)
@@ -199,7 +206,7 @@ class LinearProbe:
             sample,
             labelling.classes,
             labelling.penalties,
-            hidden=self.protocol.hidden,
+            hidden=self.settings.hidden,
             emphasis=share * ranks.count(),
             tags=self._tags,
         )
@@ -213,13 +220,13 @@ class LinearProbe:
         return probe.to(self.device)
 
     def _fit_by_sgd(self, store: FeatureStore, network: Network, items: Integers) -> Classifier:
-        labelling, seed = self.labelling, self.protocol.seed
-        assert isinstance(labelling, ImageLabelling) and self.protocol.sgd
+        labelling, seed = self.labelling, self.settings.seed
+        assert isinstance(labelling, ImageLabelling) and self.settings.sgd
         probe = SGDProbe(_sample(store, torch.manual_seed(seed)), labelling.classes)
         batches = labelling.fresh_features(
             network, items, self.device, size=BATCH_IMAGES, seed=seed
         )
-        self._train(probe, batches, self.protocol.sgd)
+        self._train(probe, batches, self.settings.sgd)
         return probe.to(self.device)
 
     def _train(self, module: pl.LightningModule, batches: Generator[object], steps: int) -> None:
@@ -233,13 +240,3 @@ def _sample(store: FeatureStore, generator: torch.Generator) -> Tensor:
     share = store.rows / sum(ranks.from_all(store.rows))
     own = next(store.buffers(generator)).features if share else torch.empty(0)
     return torch.cat(ranks.from_all(own[: round(share * store.buffer_rows)].contiguous()))
-
-
-def _labelling(shards: Shards, protocol: ProbeSettings) -> Labelling:
-    if shards.manifest.modality == "text":
-        raise InputError(f"{shards.folder} holds books; use --task next, or --data of sentences.")
-    if shards.manifest.modality == "images":
-        return ImageLabelling(shards, protocol.task)
-    if protocol.task == "label":
-        return RecordingLabelling(shards, protocol.task)
-    return AudioLabelling(shards, protocol.task, protocol.alignment or "centre")

@@ -13,11 +13,10 @@ from cpc.data.decoders import ImageCrops
 from cpc.data.loading.batches import Batch, Batches, CentreBatches
 from cpc.data.loading.loader import Loader
 from cpc.data.shards import Integers
-from cpc.errors import InputError
 from cpc.hardware import usable_cores
 from cpc.models import PixelEncoder
 from cpc.models.augmentation import mirror_some
-from cpc.tasks.extraction import images_at_once
+from cpc.tasks.modalities.images import crops_for, images_at_once
 from cpc.tasks.probe.linear.labelling import WIDE_PENALTIES, Labelling, Network
 from cpc.tasks.probe.linear.store import Labelled
 
@@ -26,7 +25,7 @@ SUPERVISED_BATCH = 64
 
 @dataclass(frozen=True)
 class ImageLabelling(Labelling):
-    unit, plain, passes, most_dev_files = "image", "pixels", 20, 10_000
+    plain, passes, most_dev_files = "pixels", 20, 10_000
     penalties = WIDE_PENALTIES
 
     def plain_network(self) -> Network:
@@ -36,7 +35,7 @@ class ImageLabelling(Labelling):
     def extract(
         self, network: Network, items: Integers, device: torch.device
     ) -> Iterator[tuple[int, Labelled]]:
-        decoder = _decoder(network)
+        decoder = crops_for(network.view)
         batches = CentreBatches(
             self.shards, items, decoder, size=images_at_once(decoder.size, device)
         )
@@ -53,7 +52,7 @@ class ImageLabelling(Labelling):
     ) -> Generator[tuple[Tensor, Tensor]]:
         size = min(len(items), SUPERVISED_BATCH)
         device = next(network.parameters()).device
-        batches = Batches(self.shards, items, _decoder(network), batch_size=size, seed=seed)
+        batches = Batches(self.shards, items, crops_for(network.view), batch_size=size, seed=seed)
         return self._augmented(batches, device, seed=[seed])
 
     def fresh_features(
@@ -63,7 +62,7 @@ class ImageLabelling(Labelling):
         batches = Batches(
             self.shards,
             items,
-            _decoder(network),
+            crops_for(network.view),
             batch_size=max(1, min(len(items), size) // ranks.count()),
             seed=seed,
             rank=ranks.rank(),
@@ -87,12 +86,6 @@ class ImageLabelling(Labelling):
 
     def _labels(self, items: Integers) -> Tensor:
         return torch.from_numpy(self.item_classes[items])
-
-
-def _decoder(network: Network) -> ImageCrops:
-    if network.view.keys() != {"size", "resize"}:
-        raise InputError("the checkpoint was not trained on images; give it its own kind of data.")
-    return ImageCrops(**network.view)
 
 
 def _loaded(

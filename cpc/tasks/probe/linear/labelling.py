@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,8 +15,8 @@ from cpc.data.shards import Integers, Shards
 from cpc.errors import InputError
 from cpc.models import Context, Encoder
 from cpc.tasks.probe.linear.store import Labelled
+from cpc.tasks.probe.settings import ProbeSettings
 
-Task = Literal["phone", "speaker", "label", "next"]
 WIDE_PENALTIES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # A small set has more features than files.
 ADVICE = {
     "phone": "prepare it with --alignments",
@@ -42,13 +42,12 @@ class Network(nn.Module):
 @dataclass(frozen=True)
 class Labelling(ABC):
     shards: Shards
-    task: Task
+    settings: ProbeSettings
 
-    unit: ClassVar[str]  # What has a label.
-    plain: ClassVar[str]  # The name of the baseline that learns no features.
-    penalties: ClassVar[tuple[float, ...]]
-    passes: ClassVar[int]  # The fewest that the solver makes.
-    most_dev_files: ClassVar[float]
+    plain: ClassVar[str | None] = None  # The name of the baseline that learns no features.
+    penalties: ClassVar[tuple[float, ...]] = WIDE_PENALTIES
+    passes: ClassVar[int] = 20  # The fewest that the solver makes.
+    most_dev_files: ClassVar[float] = 10_000
 
     def __post_init__(self) -> None:
         folder, tasks = self.shards.folder, self.shards.manifest.classes
@@ -60,6 +59,10 @@ class Labelling(ABC):
             )
         if self.classes < 2:
             raise InputError(f"{folder} has a single {self.task}; a probe needs two.")
+
+    @property
+    def task(self) -> str:
+        return self.settings.task
 
     @property
     def names(self) -> list[str]:
@@ -87,8 +90,9 @@ class Labelling(ABC):
         items = self.shards.items(split, self.task)
         return items[self.is_labelled[items]]
 
-    @abstractmethod
-    def plain_network(self) -> Network: ...
+    def plain_network(self) -> Network:
+        """Return the baseline that `plain` names."""
+        raise NotImplementedError
 
     @abstractmethod
     def extract(
@@ -96,12 +100,34 @@ class Labelling(ABC):
     ) -> Iterator[tuple[int, Labelled]]:
         """Frozen features on the CPU, in pieces, each with the number of items that it covers."""
 
-    @abstractmethod
     def training_batches(
         self, network: Network, items: Integers, *, seed: int
     ) -> Generator[tuple[Tensor, Tensor]]:
         """Random inputs of `items` with their labels, without end."""
+        raise InputError(f"--supervised does not apply to --task {self.task} here; drop it.")
 
     def require_finite(self, features: Tensor, item: int) -> None:
         if not features.sum().isfinite():
             raise InputError(f"features of {self.shards.name(item)} are not finite; retrain.")
+
+
+class ItemLabelling(Labelling):
+    """One class for each item, whose features are the mean over its positions.
+
+    A subclass needs only `read`. Items go through the network one at a time.
+    """
+
+    @abstractmethod
+    def read(self, item: int) -> Tensor:
+        """Return the whole of `item` as one input of the encoder, with no batch axis."""
+
+    def extract(
+        self, network: Network, items: Integers, device: torch.device
+    ) -> Iterator[tuple[int, Labelled]]:
+        """Yield one row of features for each item."""
+        for item in items.tolist():
+            with torch.no_grad():
+                features = network(self.read(item)[None].to(device))
+            mean = features.reshape(-1, network.dim).mean(dim=0, keepdim=True).cpu()
+            self.require_finite(mean, item)
+            yield 1, Labelled(mean, torch.tensor([self.item_classes[item]]), torch.tensor([item]))

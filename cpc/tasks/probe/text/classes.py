@@ -2,8 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,14 +12,17 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from cpc.data.sentence_sets import SentenceSet
+from cpc.data.sentence_sets import SentenceSet, read_sets
+from cpc.data.shards.manifest import Manifest
 from cpc.errors import InputError
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.results import MAJORITY, MEAN_AVERAGE_PRECISION, Result
-from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
+from cpc.runs.results import Result
+from cpc.tasks.modalities.text import as_sentence_encoder, latents_of_sentences
+from cpc.tasks.probe.catalogue import ProbeTask
+from cpc.tasks.probe.evaluator import Evaluator, ProbeRequest
+from cpc.tasks.probe.names import MAJORITY, MEAN_AVERAGE_PRECISION
 from cpc.tasks.probe.result import network_of, result_of
-from cpc.tasks.probe.settings import ProbeSettings
 from cpc.tasks.probe.text.folds import Solver
 from cpc.tasks.probe.text.set_probe import SetProbe
 from cpc.tasks.probe.text.solvers import dense_answers, tfidf_answers
@@ -26,22 +30,18 @@ from cpc.tasks.probe.text.solvers import dense_answers, tfidf_answers
 MEANS = ("accuracy", "dev_accuracy", "balanced_accuracy")
 
 
-class SentenceProbe:
+class SentenceProbe(Evaluator):
     """A row's accuracy is the mean over the sets."""
 
-    supervised_steps = None
-
-    def __init__(
-        self,
-        sets: list[SentenceSet],
-        protocol: ProbeSettings,
-        device: torch.device,
-        trust: Sequence[str],
-    ) -> None:
-        self._device, self._trust, self._seed = device, trust, protocol.seed
-        self._sets = [SetProbe(data, protocol.seed) for data in sets]
-        self.description = protocol.settled("sentence") | {
-            "unit": "sentence",
+    def __init__(self, task: ProbeTask, request: ProbeRequest) -> None:
+        super().__init__(task, request)
+        sets = read_sets(request.data, request.column_titles, request.tag_separator)
+        if not sets:
+            Manifest.read(request.data)  # Shards were meant, and this says what they lack.
+        self._device, self._trust = request.single_device(), request.trust
+        self._seed = request.settings.seed
+        self._sets = [SetProbe(data, self._seed) for data in sets]
+        self.protocol = request.settings.settled(task) | {
             "classes": sum(len(data.classes.names) for data in sets),
             "sets": {
                 own.data.name or "table": {"sentences": len(own.truth), "scheme": own.scheme.name}
@@ -50,16 +50,21 @@ class SentenceProbe:
             "data_crc32": zlib.crc32(json.dumps(list(map(_identity, sets))).encode()),
         }
         if sets[0].classes.label_sets:
-            self.description["metric"] = MEAN_AVERAGE_PRECISION
+            self.protocol["metric"] = MEAN_AVERAGE_PRECISION
         self._baselines: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def can_score(cls, task: ProbeTask, data: Path) -> bool:
+        """Say yes, since sentences that are given for probing come with their labels."""
+        return True
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         trained = checkpoint.backbone(trust=self._trust)
-        tokeniser = sentence_encoder(trained).tokeniser
+        tokeniser = as_sentence_encoder(trained.encoder).tokeniser
         own = self._row("cpc", partial(self._dense, trained))
         if (key := json.dumps([network_of(checkpoint), hash(tokeniser)])) not in self._baselines:
             twin = checkpoint.untrained(trust=self._trust, seed=self._seed)
-            sentence_encoder(twin).adopt(tokeniser)
+            as_sentence_encoder(twin.encoder).adopt(tokeniser)
             self._baselines[key] = self._row("random", partial(self._dense, twin))
         if "tfidf" not in self._baselines:
             self._baselines["tfidf"] = self._row(
@@ -68,7 +73,7 @@ class SentenceProbe:
             self._baselines[MAJORITY] = self._row(MAJORITY, lambda own: own.majority_answers)
         rows = {"cpc": own, "random": self._baselines[key]}
         rows |= {name: self._baselines[name] for name in ("tfidf", MAJORITY)}
-        return result_of(checkpoint, self.description, rows) | self._about_splits
+        return result_of(checkpoint, self.protocol, rows) | self._about_splits
 
     @cached_property
     def _about_splits(self) -> dict[str, Any]:
@@ -82,9 +87,9 @@ class SentenceProbe:
 
     def _dense(self, model: Backbone, own: SetProbe) -> Solver:
         features = latents_of_sentences(
-            sentence_encoder(model.to(self._device)), own.data.sentences
+            as_sentence_encoder(model.to(self._device).encoder), own.data.sentences
         )
-        if self.description["features"] == "c":  # Of a sentence with nothing before it.
+        if self.protocol["features"] == "c":  # Of a sentence with nothing before it.
             features = torch.cat([model.context(e[:, None])[0][:, 0] for e in features.split(1024)])
         if not features.sum().isfinite():
             raise InputError("the features are not finite; retrain.")

@@ -1,7 +1,8 @@
 """Picks the next sentence of a held-out book from among others of that book. Nothing is fitted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from cpc.errors import InputError
 from cpc.models import Backbone
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.results import Result
-from cpc.tasks.extraction import latents_of_sentences, sentence_encoder
+from cpc.tasks.modalities.text import as_sentence_encoder, latents_of_sentences
+from cpc.tasks.probe.catalogue import ProbeTask
+from cpc.tasks.probe.evaluator import Evaluator, ProbeRequest
 from cpc.tasks.probe.result import result_of
 from cpc.tasks.probe.scores import accuracy_interval
-from cpc.tasks.probe.settings import ProbeSettings
 from cpc.tasks.probe.text.solvers import WORD
 
 CANDIDATES = 64
@@ -30,15 +32,14 @@ FADING, HISTORY = 0.8, 16  # The baselines' context is a fading sum of the sente
 Scorer = Callable[[list[list[str]]], Any]
 
 
-class NextSentenceProbe:
-    supervised_steps = None
-
-    def __init__(
-        self, shards: Shards, protocol: ProbeSettings, device: torch.device, trust: Sequence[str]
-    ) -> None:
-        if shards.manifest.modality != "text":
-            raise InputError(f"{shards.folder} holds no text; use another --task.")
-        self._shards, self._device, self._trust, self._seed = shards, device, trust, protocol.seed
+class NextSentenceProbe(Evaluator):
+    def __init__(self, task: ProbeTask, request: ProbeRequest) -> None:
+        super().__init__(task, request)
+        if request.settings.features == "z":
+            raise InputError("--task next predicts from c; drop --features.")
+        self._shards = shards = Shards(request.data)
+        self._device, self._trust = request.single_device(), request.trust
+        self._seed = request.settings.seed
         self._books = {
             split: [book[:MOST_PASSAGES] for book in books[:MOST_BOOKS]]
             for split, books in passages.held_out_books(shards).items()
@@ -49,17 +50,21 @@ class NextSentenceProbe:
                 "prepare more or longer books."
             )
         self._tested = np.concatenate(self._books["test"])
-        self.description = protocol.settled("prediction") | {
-            "unit": "prediction",
+        self.protocol = request.settings.settled(task) | {
             "classes": CANDIDATES,
             "files": {split: sum(map(len, each)) for split, each in self._books.items()},
             "data_crc32": shards.manifest.content_crc32,
         }
 
+    @classmethod
+    def can_score(cls, task: ProbeTask, data: Path) -> bool:
+        """Say whether the shards have a dev book and a test book that are long enough."""
+        return bool(passages.held_out_books(Shards(data)))
+
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         model = checkpoint.backbone(trust=self._trust).to(self._device)
         twin = checkpoint.untrained(trust=self._trust, seed=self._seed).to(self._device)
-        sentence_encoder(twin).adopt(sentence_encoder(model).tokeniser)
+        as_sentence_encoder(twin.encoder).adopt(as_sentence_encoder(model.encoder).tokeniser)
         if (objective := checkpoint.objective().to(self._device)).steps[0] != 1:
             raise InputError(f"{checkpoint.path} skips the next sentence; use another --task.")
         scorers: dict[str, Scorer] = {
@@ -69,7 +74,7 @@ class NextSentenceProbe:
         }
         rows = {name: self._row(scorer) for name, scorer in scorers.items()}
         fingerprints = self._shards.index["fingerprint"][self._tested]
-        result = result_of(checkpoint, self.description, rows, fingerprints)
+        result = result_of(checkpoint, self.protocol, rows, fingerprints)
         return result | {"interval_over": {"passages": len(self._tested)}}
 
     def _row(self, scorer: Scorer) -> dict[str, Any]:
@@ -105,13 +110,13 @@ def _hits(scores: Any, text: list[list[str]], rng: np.random.Generator) -> Any:
 
 @torch.no_grad()
 def _predicted(model: Backbone, objective: Objective, text: list[list[str]]) -> Any:
-    z = [latents_of_sentences(sentence_encoder(model), each) for each in text]
+    z = [latents_of_sentences(as_sentence_encoder(model.encoder), each) for each in text]
     c = torch.cat([model.context(each[None])[0][0] for each in z])
     return (objective.predict(c, 1) @ objective.targets(torch.cat(z)).T).cpu().numpy()
 
 
 def _alike_in_latents(model: Backbone, text: list[list[str]]) -> Any:
-    z = torch.cat([latents_of_sentences(sentence_encoder(model), each) for each in text])
+    z = torch.cat([latents_of_sentences(as_sentence_encoder(model.encoder), each) for each in text])
     directions = F.normalize(z - z.mean(dim=0), dim=1).cpu().numpy()
     return _faded(directions) @ directions.T
 

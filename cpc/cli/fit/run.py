@@ -1,4 +1,4 @@
-"""Pretrain with CPC, or train an agent with it. The same command starts a run or resumes it."""
+"""A run of `cpc fit`, from the meeting of its ranks to its last checkpoint."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,11 +10,10 @@ from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.utilities import rank_zero_info
 
 from cpc import ranks
-from cpc.cli.quiet import plain_lightning
-from cpc.cli.settings import SettingsCLI
+from cpc.cli.fit.settings import SettingsCLI
 from cpc.data.loading.streaming.urls import without_secrets
 from cpc.errors import DivergedError, InputError
-from cpc.hardware import has_fast_bf16, keep_freed_memory
+from cpc.hardware import has_fast_bf16
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.directory import Earlier, RunDirectory
 from cpc.runs.files import LAST_CHECKPOINT
@@ -22,17 +21,13 @@ from cpc.runs.health import diagnose
 from cpc.runs.launch import chosen_accelerator, launched, leave_signals_alone, with_cluster
 from cpc.runs.metrics import MetricsFile, read_metrics
 from cpc.runs.progress import StepProgressBar
+from cpc.runs.results import results_of
 from cpc.runs.saving import SafeCheckpointIO, SaveLast
 from cpc.runs.signals import StopRequest
 from cpc.runs.wandb_log import Mirror, mirrored
-from cpc.threads import fit_threads_to_cores
-
-
-def main(argv: list[str]) -> None:
-    keep_freed_memory()
-    fit_threads_to_cores()
-    with plain_lightning():
-        FitCLI(argv).fit()
+from cpc.tasks.pretrain import Pretrain
+from cpc.tasks.pretrain.callbacks import ExactResume
+from cpc.tasks.probe.wandb_rows import retire_results
 
 
 class FitCLI(SettingsCLI):
@@ -44,9 +39,13 @@ class FitCLI(SettingsCLI):
         super().__init__(argv, build=True)
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
-        given, run_dir = self.config_init.trainer, Path(self.config.run_dir)
-        self.directory, self.metrics = RunDirectory(run_dir), MetricsFile(run_dir)
-        self.stop, self.checkpoint_io = StopRequest(), SafeCheckpointIO(run_dir)
+        """Build the trainer, adding the logger, callbacks and plugins of the run directory."""
+        given = self.config_init.trainer
+        run_dir = Path(self.config.run_dir)
+        self.directory = RunDirectory(run_dir)
+        self.metrics = MetricsFile(run_dir)
+        self.stop = StopRequest()
+        self.checkpoint_io = SafeCheckpointIO(run_dir)
         saving = SaveLast(
             run_dir,
             self.run,
@@ -57,7 +56,9 @@ class FitCLI(SettingsCLI):
             on_saved=self._after_save,
         )
         callbacks = [*_as_list(given.callbacks), saving]
-        has_bar = any(isinstance(each, ProgressBar) for each in callbacks)
+        if isinstance(self.model, Pretrain):
+            callbacks.append(ExactResume())
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if given.enable_progress_bar is not False and not has_bar:
             callbacks.append(StepProgressBar())
         try:
@@ -74,10 +75,12 @@ class FitCLI(SettingsCLI):
         return trainer
 
     def fit(self) -> None:
-        trainer, run_dir = self.trainer, self.directory.path
-        with self.stop, launched(trainer), ExitStack() as held:
+        """Start the run, resume it, or say that it has finished."""
+        trainer = self.trainer
+        run_dir = self.directory.path
+        with self.stop, launched(trainer), ExitStack() as resources:
             self.datamodule.setup("fit")
-            earlier = ranks.from_first(lambda: held.enter_context(self.directory.claimed()))
+            earlier = ranks.from_first(lambda: resources.enter_context(self.directory.claimed()))
             self._describe_run(earlier)
             checkpoint = self.checkpoint_io.resume_from = earlier.checkpoint
             if checkpoint and self._is_finished(checkpoint):
@@ -85,9 +88,9 @@ class FitCLI(SettingsCLI):
                 if checkpoint.step < trainer.max_steps:
                     news += " It stopped early; change its callbacks to train it further."
                 rank_zero_info(news)
-                ranks.from_first(lambda: self._revisit(checkpoint, held))
+                ranks.from_first(lambda: self._revisit(checkpoint, resources))
                 return
-            ranks.from_first(lambda: self._begin(checkpoint, held))
+            ranks.from_first(lambda: self._begin(checkpoint, resources))
             try:
                 resume_from = checkpoint.path if checkpoint else None
                 trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume_from)
@@ -102,7 +105,8 @@ class FitCLI(SettingsCLI):
 
     def _describe_run(self, earlier: Earlier) -> None:
         """Settle what the command left open, and refuse a changed run."""
-        config, strategy = self.config, self.trainer.strategy
+        config = self.config
+        strategy = self.trainer.strategy
         if config.trainer.precision is None:
             device = strategy.root_device.type
             if earlier.checkpoint and earlier.run:
@@ -121,11 +125,12 @@ class FitCLI(SettingsCLI):
     def _is_finished(self, checkpoint: Checkpoint) -> bool:
         """A run that stopped early goes on only if its callbacks have changed."""
         assert checkpoint.run is not None
-        old, new = (run["config"]["trainer"]["callbacks"] for run in (checkpoint.run, self.run))
+        old = checkpoint.run["config"]["trainer"]["callbacks"]
+        new = self.run["config"]["trainer"]["callbacks"]
         has_stopped_early = "stopped_early_at" in checkpoint.run and old == new
         return has_stopped_early or checkpoint.step >= self.trainer.max_steps > 0
 
-    def _begin(self, checkpoint: Checkpoint | None, held: ExitStack) -> None:
+    def _begin(self, checkpoint: Checkpoint | None, resources: ExitStack) -> None:
         run_dir = self.directory.path
         if checkpoint:
             rank_zero_info(f"Resuming {run_dir} from step {checkpoint.step:,}")
@@ -133,9 +138,9 @@ class FitCLI(SettingsCLI):
         self.directory.prepare(self.run)
         # The record describes the newest checkpoint, so it takes new settings only with a save.
         self.directory.record(checkpoint.run if checkpoint and checkpoint.run else self.run)
-        self._mirror = held.enter_context(mirrored(run_dir, self.run))
+        self._mirror = resources.enter_context(mirrored(run_dir, self.run))
         if self._mirror:
-            self._mirror.retire_results()
+            retire_results(self._mirror, results_of(run_dir, self.run["id"]))
             self.metrics.on_row = self._mirror.send_row
 
     def _after_save(self) -> None:
@@ -143,7 +148,7 @@ class FitCLI(SettingsCLI):
         if self._mirror:
             self._mirror.send_checkpoints()
 
-    def _revisit(self, checkpoint: Checkpoint, held: ExitStack) -> None:
+    def _revisit(self, checkpoint: Checkpoint, resources: ExitStack) -> None:
         """Undo any unsaved extension of a finished run, and send W&B what it lacks of the run."""
         assert checkpoint.run is not None
         names = ("wandb", "wandb_checkpoints") if self.config.wandb else ()
@@ -151,7 +156,7 @@ class FitCLI(SettingsCLI):
         run = checkpoint.run | {"config": config}
         self.metrics.rewind(checkpoint.step)
         if self.config.wandb:  # A sweep's agent has made a trial, which would stay empty.
-            self._mirror = held.enter_context(mirrored(self.directory.path, run))
+            self._mirror = resources.enter_context(mirrored(self.directory.path, run))
         self._conclude(run, checkpoint.step)
 
     def _conclude(self, run: dict[str, Any], step: int) -> None:

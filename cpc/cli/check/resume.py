@@ -15,7 +15,7 @@ from torch.nn.utils import parameters_to_vector
 
 from cpc import ranks
 from cpc.cli import prepare
-from cpc.cli.fit import FitCLI
+from cpc.cli.fit.run import FitCLI
 from cpc.data.audio.synthetic import write_corpus
 from cpc.errors import Stopped, writing_to
 from cpc.tasks.pretrain.self_check import Verdict

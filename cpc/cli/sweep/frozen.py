@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cpc.cli.configs import config_files, recipes_first
+from cpc.cli.fit.configs import config_files, recipes_first
+from cpc.cli.fit.settings import SettingsCLI
 from cpc.cli.quiet import plain_lightning
-from cpc.cli.settings import SettingsCLI
 from cpc.errors import InputError
 from cpc.files import exists, replacing
 

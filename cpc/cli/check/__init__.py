@@ -22,7 +22,7 @@ def main(argv: list[str]) -> None:
     start, options = time.monotonic(), _parse(argv)
 
     from cpc import ranks
-    from cpc.cli.check_resume import check_resume
+    from cpc.cli.check.resume import check_resume
     from cpc.cli.quiet import plain_lightning
     from cpc.hardware import has_fast_bf16, keep_freed_memory
     from cpc.runs.launch import launched

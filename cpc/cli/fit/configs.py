@@ -15,7 +15,9 @@ def recipes_first(argv: list[str]) -> list[str]:
     finder.add_argument("-c", "--config", action="append", default=[])
     found, options = finder.parse_known_args(argv)
     recipes = bundled.recipes()
-    if not found.config and not any(each.endswith(("-h", "help")) for each in options):
+    if not found.config and not any(
+        option.partition("=")[0].endswith("help") for option in options
+    ):
         raise InputError(f"--config is missing; give a file, or one of {', '.join(recipes)}.")
     paths = [recipes.get(name, Path(name)) for name in found.config]
     for path in paths:
@@ -38,12 +40,12 @@ def _read_recipe(path: Path) -> dict[str, Any]:
 
 
 def config_files(arguments: list[str]) -> list[Path]:
-    """The files among the arguments that `recipes_first` gave."""
+    """Return the files among the arguments that `recipes_first` gave."""
     options = [argument for argument in arguments if argument.startswith("--config=")]
     return [Path(option.removeprefix("--config=")) for option in options]
 
 
 def names_environment(arguments: list[str]) -> bool:
-    """Whether what `recipes_first` gave is an agent's run: one whose files set data.env."""
+    """Say whether what `recipes_first` gave is an agent's run: one whose files set data.env."""
     sections = [read_yaml(path).get("data") for path in config_files(arguments)]
     return any(isinstance(section, dict) and "env" in section for section in sections)

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -13,7 +14,9 @@ from jsonargparse import ArgumentParser, Namespace, _typehints
 from jsonargparse.typing import restricted_number_type
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
-from cpc.cli.configs import config_files, names_environment, recipes_first
+from cpc.cli import trust
+from cpc.cli.fit.configs import config_files, names_environment, recipes_first
+from cpc.cli.fit.optimizers import add_optimizer_options, give_optimizer_to, require_no_conflict
 from cpc.cli.parser import refuse
 from cpc.cli.yaml_files import read_yaml
 from cpc.data.loading.module import ShardDataModule
@@ -37,9 +40,16 @@ UNSUPPORTED = {
 
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """Raise an InputError of one line, where argparse would print the usage and exit."""
         if not self.exit_on_error:  # jsonargparse is trying the members of a union in turn.
             super().error(message, ex)
         refuse(self, message)
+
+    def add_class_arguments(self, *args: Any, **kwargs: Any) -> list[str]:
+        """Leave out those arguments of `Pretrain` for which the command has its own options."""
+        if args[0] is Pretrain:
+            kwargs["skip"] = {"optimizer", "lr_scheduler"}
+        return super().add_class_arguments(*args, **kwargs)
 
     def instantiate_classes(self, config: Namespace) -> Namespace:
         """LightningCLI still calls this by its name before jsonargparse 5."""
@@ -69,9 +79,12 @@ class SettingsCLI(LightningCLI):
     """LightningCLI with named recipes. It only parses, unless it is asked to `build`."""
 
     def __init__(self, argv: list[str], *, build: bool = False) -> None:
-        arguments = recipes_first(argv)
+        # In the other commands --trust may be repeated, which jsonargparse spells with a plus.
+        arguments = [re.sub(r"^--trust(?==|$)", "--trust+", word) for word in recipes_first(argv)]
         self._files = config_files(arguments)
-        self._is_agent, self._builds = names_environment(arguments), build
+        self._arguments = arguments
+        self._is_agent = names_environment(arguments)
+        self._builds = build
         super().__init__(
             *(_agent_classes() if self._is_agent else (Pretrain, ShardDataModule)),
             args=arguments,
@@ -94,6 +107,7 @@ class SettingsCLI(LightningCLI):
         )
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """Add the options of the run directory and of W&B."""
         add = parser.add_argument
         add("--run_dir", type=str, required=True, help="Where the run is kept.")
         add(
@@ -107,19 +121,27 @@ class SettingsCLI(LightningCLI):
         add("--keep_checkpoints", type=int | None, help="How many to keep; by default up to 5.")
         add("--wandb", type=str | None, help="Also log to this W&B project.")
         add("--wandb_checkpoints", type=bool, default=False, help="Send it the kept checkpoints.")
+        add("--trust", type=list[str], default=[], help=f"{trust.HELP.capitalize()}.")
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """Link the seed and an agent's spaces, or add the choice of an optimiser."""
         parser.link_arguments("seed_everything", "data.seed")
         if self._is_agent:
             parser.link_arguments("data.layout", "model.layout", apply_on="instantiate")
+        else:
+            add_optimizer_options(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """Parse, keeping a recipe's arguments when an option changes their class."""
         with _carrying_arguments_over():
             super().parse_arguments(parser, args)
 
     def before_instantiate_classes(self) -> None:
+        """Refuse settings that would be ignored or misread, and import the trusted modules."""
         config = self.config
         self._require_values()
+        require_no_conflict(config, self._arguments)
+        trust.import_trusted(config.trust)
         require_positive(
             checkpoint_every=config.checkpoint_every, checkpoint_minutes=config.checkpoint_minutes
         )
@@ -127,7 +149,8 @@ class SettingsCLI(LightningCLI):
             raise InputError("--keep_checkpoints must be from 0 to 1000; change it.")
         if config.wandb_checkpoints and not config.wandb:
             raise InputError("--wandb_checkpoints does nothing alone; add --wandb PROJECT.")
-        if isinstance(share := config.trainer.val_check_interval, float) and share != 1:
+        share = config.trainer.val_check_interval
+        if isinstance(share, float) and share != 1:
             raise InputError(
                 f"--trainer.val_check_interval {share} is a share of an epoch, and training has "
                 "none; give a whole number of batches."
@@ -139,15 +162,17 @@ class SettingsCLI(LightningCLI):
                 raise InputError(f"--trainer.{name} {value} does not apply here; {advice}.")
 
     def instantiate_classes(self) -> None:
+        """Build the model, the data and the trainer, if that was asked for."""
         if self._builds:
             super().instantiate_classes()
+            give_optimizer_to(self.model, self.config_init)
 
     def settings(self) -> dict[str, Any]:
-        """Every setting, as the plain data of a config file."""
+        """Return every setting, as the plain data of a config file."""
         return dict(json.loads(self.parser.dump(self.config, format="json", skip_unset=False)))
 
     def defaults(self) -> dict[str, Any]:
-        """The default of each setting, in the same form, for this run's classes."""
+        """Return the default of each setting, in the same form, for this run's classes."""
         defaults = _plain(self.parser.get_defaults())
         for key, parser in self._class_parsers().items():
             section, name = key.split(".")
@@ -156,7 +181,7 @@ class SettingsCLI(LightningCLI):
         return _only(defaults, self.settings())
 
     def _class_parsers(self) -> dict[str, ArgumentParser]:
-        """A parser of the arguments of each class that was chosen, by key, as in model.encoder."""
+        """Make a parser for the arguments of each chosen class, by a key such as model.encoder."""
         parsers = {}
         for section in "model", "data":
             for name, chosen in vars(self.config[section]).items():
@@ -172,7 +197,8 @@ class SettingsCLI(LightningCLI):
         parsers = {f"{key}.init_args.": parser for key, parser in self._class_parsers().items()}
         for prefix, parser in {"": self.parser, **parsers}.items():
             for action in parser._actions:
-                key, hint = prefix + action.dest, getattr(action, "_typehint", Any)
+                key = prefix + action.dest
+                hint = getattr(action, "_typehint", Any)
                 may_be_none = hint is Any or action.default is None or NoneType in get_args(hint)
                 if not may_be_none and key in self.config and self.config[key] is None:
                     files = [path for path in self._files if _is_null(read_yaml(path), key)]
