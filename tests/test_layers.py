@@ -33,6 +33,11 @@ def test_imports_only_go_down(layer):
     assert found and not [name for name in found if name.startswith(tuple(barred))]
 
 
+@pytest.mark.parametrize("package", ["pretrain", "a2c", "training", "modalities"])
+def test_training_knows_nothing_of_probes(package):
+    assert not [name for name in imports(f"tasks/{package}") if name.startswith("cpc.tasks.probe")]
+
+
 @pytest.mark.parametrize(
     "command", ["--help", "recipes", *(f"{each} --help" for each in LIGHT_COMMANDS)]
 )
