@@ -13,6 +13,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.tuner import Tuner
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
@@ -184,6 +185,7 @@ def test_the_global_generator_is_left_alone(shards):
     model = model_of(mask=4)
     trainer_of(max_steps=2).fit(model, cpc.ShardDataModule(shards, AudioWindows(3200), 4))
     assert torch.initial_seed() == 0
+    assert torch.equal(weights(deepcopy(model)), weights(model))
 
 
 def test_augmentation_differs_between_epochs_and_seeds():
@@ -217,6 +219,16 @@ def test_the_rate_decays_over_epochs_and_a_stream_needs_a_length():
     trained(model_of(), Stream())
     with pytest.raises(InputError, match="set the trainer's max_steps"):
         trained(model_of(decay_share=0.5), Stream())
+
+
+def test_the_rate_finder_sets_the_rate(tmp_path):
+    model, trainer = model_of(), trainer_of(max_epochs=1, default_root_dir=tmp_path)
+    Tuner(trainer).lr_find(
+        model, DataLoader(tones(8), 4), num_training=20, early_stop_threshold=None
+    )
+    trainer.fit(model, DataLoader(tones(8), 4))
+    assert model.learning_rate != 0.01
+    assert trainer.callback_metrics["learning_rate"] == pytest.approx(model.learning_rate)
 
 
 def test_a_resume_continues_an_unbroken_run(tmp_path):

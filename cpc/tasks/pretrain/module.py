@@ -301,6 +301,10 @@ class Pretrain(pl.LightningModule):
         model.load_state_dict(checkpoint.content["state_dict"], strict=strict is not False)
         return model.to(map_location or "cpu")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the tuned step, since a CUDA graph cannot be copied. It is built again."""
+        return super().__getstate__() | {"_tuned_step": None}
+
     def _tune(self, first_batch: Any) -> TunedStep:
         """Check the model on its first batch, and choose the fast path."""
         inputs = user_batches.inputs_of(first_batch)

@@ -112,6 +112,10 @@ class Monitor(pl.Callback):
         self._totals = torch.stack(totals).sum(dim=0) if totals else None
         self._seconds = state_dict["seconds"]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is tied to one trainer and its data, so that the model can be copied."""
+        return vars(self) | {"validation": None, "seconds_waited": None}
+
     def _is_logged(self, trainer: pl.Trainer, step: int) -> bool:
         return (
             step == trainer.max_steps
