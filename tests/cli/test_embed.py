@@ -39,7 +39,8 @@ def embed(run, *arguments):
 
 
 def written():
-    return {p.relative_to("out").as_posix(): np.load(p) for p in Path("out").rglob("*.npy")}
+    paths = Path("out").rglob("*.npy")
+    return {path.relative_to("out").as_posix(): np.load(path) for path in paths}
 
 
 def offline(run, path):
@@ -51,11 +52,13 @@ def test_each_file_gets_the_features_that_it_has_alone(run, features, capsys):
     got = embed(run, "in", "--features", features)
     assert sorted(got) == ["a/1.npy", "a/2.npy", "b/1.npy", "b/t.1.npy", "c.npy"]
     assert got["c.npy"].shape == (0, got["a/1.npy"].shape[1])
-    assert "c.wav is too short" in capsys.readouterr().err
+    output, errors = capsys.readouterr()
+    assert "c.wav is too short" in errors
+    assert output.startswith("Skipped ")
     for name in list(LENGTHS)[:-1]:
         want = getattr(offline(run, f"in/{name}"), features)[0]
-        own = got[str(Path(name).with_suffix(".npy"))]
-        torch.testing.assert_close(torch.from_numpy(own), want, atol=1e-5, rtol=0)
+        array = got[str(Path(name).with_suffix(".npy"))]
+        torch.testing.assert_close(torch.from_numpy(array), want, atol=1e-5, rtol=0)
     about = json.loads(Path("out/features.json").read_text())
     digest = hashlib.sha256((run / "checkpoints/last.ckpt").read_bytes()).hexdigest()
     assert (about["frame_rate"], about["first_frame_seconds"]) == (100, 0.005)
