@@ -1,4 +1,8 @@
-"""Reads a file of settings as jsonargparse does, and refuses what it would misread or choke on."""
+"""Reads a YAML file of settings as jsonargparse does, after checking it for likely mistakes.
+
+The checks refuse what the loader would silently misread, such as a repeated key, and what would
+exhaust its stack or memory, such as an alias that contains itself.
+"""
 
 import re
 from pathlib import Path
@@ -8,11 +12,14 @@ import yaml
 
 from cpc.errors import InputError
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 32, 100_000
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # They are counted with every alias expanded.
+LEADING_ZERO = re.compile(r"[-+]?0+[1-9]\d*")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The settings in `path`, which may be none."""
+    """Return the settings in the file at `path`. An empty file gives an empty dict."""
     from jsonargparse import get_loader
 
     if path.stat().st_size > MAX_BYTES:
@@ -20,14 +27,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         _require_shallow(text, path)
-        if (root := yaml.compose(text, yaml.SafeLoader)) is None:
+        root = yaml.compose(text, yaml.SafeLoader)
+        if root is None:
             return {}
-        _count_values(root, path, [])
+        _check_node(root, path, keys=[])
         settings = get_loader("yaml")(text)
-    except InputError:
+    except InputError:  # It is a ValueError, which the last clause would catch.
         raise
     except UnicodeError as error:
-        raise InputError(f"{path} is not text in UTF-8; save it as that.") from error
+        raise InputError(f"{path} is not text in UTF-8; save it in that encoding.") from error
     except (yaml.YAMLError, ValueError) as error:
         problem = str(error).replace('in "<unicode string>", ', "at ")
         raise InputError(f"{path} is not valid YAML: {problem}") from error
@@ -37,7 +45,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _require_shallow(text: str, path: Path) -> None:
-    """Only YAML's stream of events can be read to any depth without recursion."""
+    """Refuse deep nesting. This reads YAML's events, because building its nodes is recursive."""
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -48,33 +56,51 @@ def _require_shallow(text: str, path: Path) -> None:
             raise InputError(f"{path} is nested over {MAX_DEPTH} deep; give a file of settings.")
 
 
-def _count_values(node: yaml.Node, path: Path, keys: list[str]) -> int:
-    """Check `node`, which lies under `keys`, and count its values once aliases are expanded."""
-
-    def refusal(where: yaml.Node, problem: str) -> InputError:
-        return InputError(f"{path}, line {where.start_mark.line + 1}: {problem}")
-
-    name = ".".join(keys[:4]) or "the file"
-    if len(keys) > MAX_DEPTH:
-        raise refusal(node, f"{name} contains itself through an alias; write its value out.")
+def _check_node(node: yaml.Node, path: Path, keys: list[str]) -> int:
+    """Check `node`, which lies under `keys`, and return the number of values that it expands to."""
+    if len(keys) > MAX_DEPTH:  # The text is not this deep, so aliases lead here.
+        problem = f"{_setting_name(keys)} contains itself through an alias"
+        raise _error_at(node, path, f"{problem}; write its value out.")
     if isinstance(node, yaml.ScalarNode):
-        if node.style is None and re.fullmatch(r"[-+]?0+[1-9]\d*", node.value):
-            problem = f"{name} is {node.value}, which some read as octal"
-            raise refusal(node, f"{problem}; drop the leading zero, or quote it if it is text.")
-        if keys and node.style is None and not node.value:  # It may mean null, or no change.
-            raise refusal(node, f"{name} has no value; give it one, or leave it out.")
+        _check_scalar(node, path, keys)
         return 1
-    if isinstance(node, yaml.SequenceNode):
-        children = {str(number): child for number, child in enumerate(node.value)}
-    else:
-        children = {}
-        for key, child in node.value:
-            if str(key.value) in children:  # The loader would silently keep only the last.
-                raise refusal(key, f"{key.value} appears twice; merge the two.")
-            children[str(key.value)] = child
     count = 1
-    for key, child in children.items():
-        count += _count_values(child, path, [*keys, key])
+    for key, child in _children(node, path).items():
+        count += _check_node(child, path, [*keys, key])
         if count > MAX_VALUES:
-            raise refusal(node, f"{name} expands to over {MAX_VALUES:,} values; use fewer aliases.")
+            problem = f"{_setting_name(keys)} expands to over {MAX_VALUES:,} values"
+            raise _error_at(node, path, f"{problem}; use fewer aliases.")
     return count
+
+
+def _check_scalar(node: yaml.ScalarNode, path: Path, keys: list[str]) -> None:
+    if node.style is not None:  # A quoted or block scalar is always text.
+        return
+    name = _setting_name(keys)
+    if LEADING_ZERO.fullmatch(node.value):
+        problem = f"{name} is {node.value}, which some read as octal"
+        raise _error_at(node, path, f"{problem}; drop the leading zero, or quote it if it is text.")
+    if keys and not node.value:  # The author may have meant null, or no change.
+        raise _error_at(node, path, f"{name} has no value; give it one, or leave it out.")
+
+
+def _children(node: yaml.Node, path: Path) -> dict[str, yaml.Node]:
+    """Return the children of a list by their index, or those of a mapping by their key."""
+    if isinstance(node, yaml.SequenceNode):
+        return {str(index): child for index, child in enumerate(node.value)}
+    children = {}
+    for key_node, child in node.value:
+        key = str(key_node.value)
+        if key in children:  # The loader would silently keep only the last.
+            raise _error_at(key_node, path, f"{key} appears twice; merge the two.")
+        children[key] = child
+    return children
+
+
+def _setting_name(keys: list[str]) -> str:
+    """Name a setting by its first few keys, so that a message stays short."""
+    return ".".join(keys[:4]) or "the file"
+
+
+def _error_at(node: yaml.Node, path: Path, problem: str) -> InputError:
+    return InputError(f"{path}, line {node.start_mark.line + 1}: {problem}")

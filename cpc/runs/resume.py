@@ -1,16 +1,20 @@
-"""Whether a command continues the run in a directory, or would quietly change it."""
+"""Decides whether a command may resume the run in a directory, or would silently change it.
+
+A run is described by its record: a dict that holds its `config`, its `world_size`, the checksum of
+its data, and the `defaults` of its options.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
-# Settings that decide where a run is and how it is watched, but not what each step computes.
+# These settings decide where a run is and how it is monitored, but not what each step computes.
 FREE_TO_CHANGE = {
     "checkpoint_every",
     "checkpoint_minutes",
     "data.asynchronous",
     "data.num_workers",
-    "data.path",  # The content is compared instead.
-    "data.skip_bad",  # Without it, no run gets past a bad file.
+    "data.path",  # The data's checksum is compared instead.
+    "data.skip_bad",  # Without it a run stops at a bad file, so no earlier step differs.
     "keep_checkpoints",
     "model.cuda_graph",
     "model.evaluate_every",
@@ -32,10 +36,10 @@ FREE_TO_CHANGE = {
     "wandb",
     "wandb_checkpoints",
 }
-# These may change in some ways, so each has its own rule.
-COMPARED_APART = {
+# These settings may change in some ways, so each has its own rule.
+CHECKED_SEPARATELY = {
     "data.batch_size",
-    "model.compile",  # With what the first start chose.
+    "model.compile",  # It is compared with what the run chose at its first start.
     "trainer.devices",
     "trainer.max_steps",
     "trainer.num_nodes",
@@ -43,24 +47,29 @@ COMPARED_APART = {
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Each way in which run `new` would not be a continuation of run `old`."""
-    earlier = with_defaults(old["config"], new.get("defaults", {}))
-    changes = list(_changed_settings(earlier, new["config"]))
+    """Return a phrase for each change between two records that prevents `new` from resuming `old`.
+
+    An empty list means that the run may resume.
+    """
+    old_config = with_defaults(old["config"], new.get("defaults", {}))
+    changes = list(_changed_settings(old_config, new["config"]))
     if old["data_crc32"] != new["data_crc32"]:
         changes.append("the data is not the same")
-    steps, new_steps = (run["config"]["trainer"]["max_steps"] for run in (old, new))
-    if new_steps < steps:
-        changes.append(f"trainer.max_steps was {steps}, now {new_steps}, and can only grow")
-    return changes + list(_changed_layout(old, new))
+    old_steps = old["config"]["trainer"]["max_steps"]
+    new_steps = new["config"]["trainer"]["max_steps"]
+    if new_steps < old_steps:
+        changes.append(f"trainer.max_steps was {old_steps}, now {new_steps}, and can only grow")
+    changes.extend(_changed_batching(old, new))
+    return changes
 
 
 def with_defaults(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """Add to a run's `settings` the options that it predates, from a later run's `defaults`.
+    """Return a run's `settings`, with the options that it predates taken from later `defaults`.
 
     This is sound because the default of a new option always gives the behaviour from before it.
     """
     if settings.get("class_path") != defaults.get("class_path"):
-        return settings
+        return settings  # The defaults of one class say nothing about another.
     filled = dict(settings)
     for name, default in defaults.items():
         if name not in settings:
@@ -71,35 +80,47 @@ def with_defaults(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[st
 
 
 def _changed_settings(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if key in FREE_TO_CHANGE | COMPARED_APART:
+    """Compare two values of the setting `key`, such as "model.encoder", and all that they nest."""
+    if key in FREE_TO_CHANGE or key in CHECKED_SEPARATELY:
         return
-    if isinstance(old, dict) and isinstance(new, dict):
-        if old.get("class_path") != new.get("class_path"):
-            yield f"{key} was {old.get('class_path')}, now {new.get('class_path')}"
-            return
-        # An upgrade of Lightning may add or drop a trainer option, which must not block a resume.
-        names = old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
-        for name in sorted(names):
-            yield from _changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
-        yield f"{key.replace('.init_args', '')} was {old}, now {new}"
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if old != new:
+            option = key.replace(".init_args", "")
+            yield f"{option} was {old}, now {new}"
+        return
+    if old.get("class_path") != new.get("class_path"):
+        yield f"{key} was {old.get('class_path')}, now {new.get('class_path')}"
+        return
+    # An upgrade of Lightning may add or drop a trainer option, which must not block a resume.
+    names = old.keys() & new.keys() if key == "trainer" else old.keys() | new.keys()
+    for name in sorted(names):
+        nested_key = f"{key}.{name}" if key else name
+        yield from _changed_settings(old.get(name), new.get(name), nested_key)
 
 
-def _changed_layout(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    """The same windows may be spread over other processes, if that leaves the negatives alone."""
-    (count, size), (new_count, new_size) = (
-        (run["world_size"], run["config"]["data"]["batch_size"]) for run in (old, new)
-    )
+def _changed_batching(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """Compare the batch sizes, and the numbers of processes.
+
+    The same global batch may be spread over a different number of processes, but only if that
+    leaves the negatives of each input the same.
+    """
+    old_processes = old["world_size"]
+    new_processes = new["world_size"]
+    old_batch = old["config"]["data"]["batch_size"]
+    new_batch = new["config"]["data"]["batch_size"]
+    if old_processes == new_processes:
+        if old_batch != new_batch:
+            yield f"data.batch_size was {old_batch}, now {new_batch}"
+        return
     model = new["config"]["model"]
-    if count == new_count:
-        if size != new_size:
-            yield f"data.batch_size was {size}, now {new_size}"
-    elif not model.get("gather_negatives") and model["negatives"] != "own_sequence":
+    keeps_negatives = model.get("gather_negatives") or model["negatives"] == "own_sequence"
+    if not keeps_negatives:
         yield (
-            f"processes were {count}, now {new_count}, which only a run with gathered or "
-            "own_sequence negatives may change"
+            f"processes were {old_processes}, now {new_processes}, which only a run with gathered "
+            "or own_sequence negatives may change"
         )
-    elif count * size != new_count * new_size:
+    elif old_processes * old_batch != new_processes * new_batch:
         yield (
-            f"the global batch was {count} processes x {size} inputs, now {new_count} x {new_size}"
+            f"the global batch was {old_processes} processes x {old_batch} inputs, "
+            f"now {new_processes} x {new_batch}"
         )

@@ -1,4 +1,8 @@
-"""W&B as a mirror of a run directory: one run, at which each step arrives once."""
+"""Logs a run directory to Weights & Biases (W&B).
+
+The files in the directory are the source of truth. However often a job is stopped and resumed, it
+logs to one W&B run, and each step arrives there once.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -23,79 +27,107 @@ def loss_name(config: dict[str, Any]) -> str:
 
 
 class Mirror:
-    """Sends W&B what it lacks, and skips what an earlier start has sent."""
+    """Logs the metrics, checkpoints and probe results of a run directory to its W&B run.
+
+    It skips whatever an earlier start of the run has sent. On creation, it sends the rows of
+    metrics.csv and the checkpoints that W&B lacks. A failure of W&B never raises an error.
+
+    Args:
+        session: The open W&B run.
+        run_dir: The run directory.
+        run: The run's record, which holds its `config`.
+    """
 
     def __init__(self, session: Session, run_dir: Path, run: dict[str, Any]) -> None:
-        self._session, self._run_dir, self._run = session, run_dir, run
-        started, self._sent = session.run, Sent()
-        # A sweep's agent overrides the id that was asked for.
-        self._ledger = Ledger(run_dir / "wandb", started.id, Path(started.dir).parent.name)
+        self._session = session
+        self._run_dir = run_dir
+        self._run = run
+        self._sent = Sent()
+        # The id comes from W&B, because a sweep's agent overrides the id that was asked for.
+        self._ledger = Ledger(run_dir / "wandb", session.run.id, Path(session.run.dir).parent.name)
         rows = read_metrics(run_dir)
         with session.attempt():
-            started.define_metric("*", step_metric=AXIS)
-            logged_step = int(rows[-1]["step"]) if rows else 0
-            self._sent = self._ledger.settle(is_online=not started.offline, logged_step=logged_step)
-            if not started.offline:
-                self._sent.step = max(self._sent.step, started.summary.get("step", 0))
-            self._ledger.note(step=0)
+            session.run.define_metric("*", step_metric=AXIS)
+            self._recall_what_was_sent(logged_step=int(rows[-1]["step"]) if rows else 0)
         for row in rows:
             self.send_row(row)
         self.send_checkpoints()
 
     def send_row(self, row: dict[str, float]) -> None:
-        if (step := int(row["step"])) > self._sent.step:
+        """Send a row of metrics.csv, unless an earlier start has sent its step."""
+        step = int(row["step"])
+        if step > self._sent.step:
             self._session.log(row | {"step": step}, step)
-            self._note(step=step)
+            self._write_to_ledger(step=step)
 
     def send_checkpoints(self) -> None:
+        """Upload the kept checkpoints that W&B lacks, if the run has `wandb_checkpoints` set."""
         if not self._run["config"]["wandb_checkpoints"]:
             return
+        wandb_run = self._session.run
         for path in kept_checkpoints(self._run_dir):
-            if path.name not in self._sent.names:
-                started, step = self._session.run, int(path.stem.removeprefix("step-"))
-                with self._session.attempt():
-                    started.log_artifact(
-                        path, f"checkpoint-{started.id}", "model", [f"step-{step}"]
-                    )
-                self._note(name=path.name)
+            if self.has_sent(path.name):
+                continue
+            step = int(path.stem.removeprefix("step-"))
+            with self._session.attempt():
+                wandb_run.log_artifact(
+                    path, name=f"checkpoint-{wandb_run.id}", type="model", aliases=[f"step-{step}"]
+                )
+            self._mark_as_sent(path.name)
 
     def has_sent(self, name: str) -> bool:
-        """Say whether this start, or an earlier one, has sent what is called `name`."""
+        """Return whether this start, or an earlier one, has sent the row or checkpoint `name`."""
         return name in self._sent.names
 
     def send_named_row(self, name: str, row: dict[str, Any], step: int) -> None:
-        """Send a row that is no part of metrics.csv, and remember it as `name`."""
+        """Send a row that is not in metrics.csv, and remember it as `name` for `has_sent`."""
         self._session.log(row, step)
-        self._note(name=name)
+        self._mark_as_sent(name)
 
     def clear_summary(self, keys: Iterable[str]) -> None:
-        """Blank these `keys` in the run's summary."""
+        """Set these `keys` to None in the summary of the W&B run."""
         with self._session.attempt():
             self._session.run.summary.update(dict.fromkeys(keys))
 
     def warn(self, warning: str | None) -> None:
+        """Show `warning` in the summary of the W&B run. None clears an earlier warning."""
         with self._session.attempt():
             self._session.run.summary["warning"] = warning
 
     def close(self) -> None:
-        """Call this once the session has finished."""
-        self._note(finished=True)
+        """Record that this start has delivered everything. Call it after the session has ended."""
+        self._write_to_ledger(finished=True)
 
-    def _note(self, **entry: Any) -> None:
-        if "name" in entry:
-            self._sent.names.add(entry["name"])
-        if self._session.is_working:
+    def _recall_what_was_sent(self, logged_step: int) -> None:
+        """Ask the ledger, and the server if there is one, and then add this start to the ledger."""
+        wandb_run = self._session.run
+        is_online = not wandb_run.offline
+        self._sent = self._ledger.settle(is_online=is_online, logged_step=logged_step)
+        if is_online:
+            self._sent.step = max(self._sent.step, wandb_run.summary.get("step", 0))
+        self._ledger.note(step=0)
+
+    def _mark_as_sent(self, name: str) -> None:
+        self._sent.names.add(name)
+        self._write_to_ledger(name=name)
+
+    def _write_to_ledger(self, **entry: Any) -> None:
+        if self._session.is_working:  # After a failure, a later start must send it again.
             with self._session.attempt():
                 self._ledger.note(**entry)
 
 
 @contextmanager
 def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[Mirror | None]:
-    """Open the W&B run of `run`, if it has one, and send it the rows that it lacks."""
-    config, mirror = run["config"], None
+    """Open the W&B run of the record `run`, send what it lacks, and yield a logger for the rest.
+
+    This yields None if the run has no W&B project, or if W&B is disabled or cannot start.
+    """
+    config = run["config"]
     if config["wandb"] is None:
         yield None
         return
+    logger = None
     try:
         with opened(
             run_dir,
@@ -105,10 +137,12 @@ def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[Mirror | None]:
             allow_val_change=True,
             group=os.environ.get("WANDB_RUN_GROUP", loss_name(config)),
             tags=[config["model"]["loss"], f"seed {config['seed_everything']}"],
-            resume="allow",  # Offline too: without it, syncing a part replaces the earlier ones.
+            # Offline runs need this too, or syncing one start would replace the earlier ones.
+            resume="allow",
         ) as session:
-            mirror = Mirror(session, run_dir, run) if session else None
-            yield mirror
+            if session:
+                logger = Mirror(session, run_dir, run)
+            yield logger
     finally:
-        if mirror:
-            mirror.close()
+        if logger:
+            logger.close()

@@ -1,4 +1,4 @@
-"""Fixes a sweep's settings when it starts, so that editing a recipe cannot change later runs."""
+"""Saves a sweep's settings when it starts, so that editing a recipe cannot change later runs."""
 
 import hashlib
 import json
@@ -13,38 +13,48 @@ from cpc.files import exists, replacing
 
 
 def freeze(commands: list[list[str]], folder: Path) -> list[list[str]]:
-    """Write the settings of each list of `cpc fit` options to `folder`, and give options to match.
+    """Save the full settings of each run, and return options of `cpc fit` that load them.
 
-    The last two options of each are its seed and its run directory. A run takes one device unless
-    it asks for more.
+    Args:
+        commands: The options of `cpc fit` for each run. The last two options of a run must be its
+            seed and its run directory. Runs that differ in only those share a file.
+        folder: Where to write the files of settings.
     """
-    files: dict[tuple[str, ...], Path] = {}
+    paths: dict[tuple[str, ...], Path] = {}
     frozen = []
-    for *options, seed, run_dir in commands:
-        if tuple(options) not in files:
-            path = files[tuple(options)] = folder / f"{len(files)}.yaml"
-            with replacing(path) as file:
-                file.write(json.dumps(_settings([*options, seed, run_dir])).encode())
-        frozen.append([f"--config={files[tuple(options)]}", seed, run_dir])
+    for command in commands:
+        *options, seed, run_dir = command
+        key = tuple(options)
+        if key not in paths:
+            paths[key] = folder / f"{len(paths)}.yaml"
+            with replacing(paths[key]) as file:
+                file.write(json.dumps(_full_settings(command)).encode())  # JSON is valid YAML.
+        frozen.append([f"--config={paths[key]}", seed, run_dir])
     return frozen
 
 
 def require_same_recipes(options: list[str], out: Path, sweep_id: str) -> None:
-    """Each trial of a W&B sweep is a command of its own, so check it against the first one."""
+    """Refuse a trial of a W&B sweep if the config files in `options` changed after the first trial.
+
+    Each trial is a separate command, so the first one leaves a checksum of the files in `out`.
+    """
     paths = config_files(recipes_first(options))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-    note = out / f".sweep-{sweep_id}"
+    checksum = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    checksum_file = out / f".sweep-{sweep_id}"
     out.mkdir(parents=True, exist_ok=True)
-    if not exists(note):
-        note.write_text(digest)
-    elif note.read_text() not in (digest, ""):  # Another agent may be writing it just now.
+    if not exists(checksum_file):
+        checksum_file.write_text(checksum)
+        return
+    first_checksum = checksum_file.read_text()  # It is empty while another agent is writing it.
+    if first_checksum and first_checksum != checksum:
+        names = " or ".join(str(path) for path in paths)
         raise InputError(
-            f"{' or '.join(map(str, paths))} has changed since sweep {sweep_id} began; "
-            "restore it, or start a new sweep."
+            f"{names} has changed since sweep {sweep_id} began; restore it, or start a new sweep."
         )
 
 
-def _settings(options: list[str]) -> dict[str, Any]:
+def _full_settings(options: list[str]) -> dict[str, Any]:
+    """Return every setting of a run. It takes one device, unless it asks for more."""
     with plain_lightning():
         settings = SettingsCLI(options).settings()
     if settings["trainer"]["devices"] == "auto":
