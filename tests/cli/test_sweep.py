@@ -1,5 +1,7 @@
 import json
 import signal
+import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -36,7 +38,7 @@ def in_this_process(monkeypatch):
 def grid_of(arguments):
     options, fit_options = sweep._parse(arguments)
     grid, constants = _grid(options, fit_options)
-    return {name: sorted([*constants, *fit_options, *each]) for name, each in grid.items()}
+    return {name: sorted([*constants, *fit_options, *cell]) for name, cell in grid.items()}
 
 
 def test_alphas_multiply_only_i_alpha():
@@ -53,11 +55,11 @@ def test_agents_would_run_the_cells_of_the_local_sweep(name, shards, tmp_path):
     choices = [[]]
     for key, entry in content["parameters"].items():
         values = entry.get("values") or [entry["value"]]
-        choices = [[*each, f"--{key}={value}"] for each in choices for value in values]
-    by_agents = [grid_of([*command, *each]) for each in choices]
+        choices = [[*choice, f"--{key}={value}"] for choice in choices for value in values]
+    by_agents = [grid_of([*command, *choice]) for choice in choices]
     local = grid_of([*command, "--grid", name])
     assert placeholder == "${args}" and len(by_agents) == len(local) >= 12
-    assert {name: options for each in by_agents for name, options in each.items()} == local
+    assert {name: options for grid in by_agents for name, options in grid.items()} == local
     last = FitCLI([*local.popitem()[1], f"--data.path={shards}", f"--run_dir={tmp_path}"])
     assert last.config.seed_everything == 2
 
@@ -77,7 +79,8 @@ def test_a_sweep_probes_each_run_once_and_compares(sweep_arguments, tmp_path, in
 def test_a_sweep_keeps_the_settings_that_it_began_with(
     sweep_arguments, tmp_path, in_this_process, monkeypatch
 ):
-    (recipe := tmp_path / "mine.yaml").write_text("model: {learning_rate: 3e-3}")
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text("model: {learning_rate: 3e-3}")
 
     def edit_after(self, command, *_):
         status = main(command)
@@ -93,7 +96,8 @@ def test_a_sweep_keeps_the_settings_that_it_began_with(
 
 
 def test_an_agents_later_trial_refuses_an_edited_recipe(tmp_path):
-    (recipe := tmp_path / "mine.yaml").write_text("model: {learning_rate: 3e-3}")
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text("model: {learning_rate: 3e-3}")
     for _ in range(2):
         require_same_recipes([f"--config={recipe}"], tmp_path, "a")
     recipe.write_text("model: {learning_rate: 1e-7}")
@@ -119,6 +123,19 @@ def test_a_signal_saves_every_running_job_and_starts_no_other(sweep_arguments, t
     assert len(runs) == 2
     eventually(lambda: not job.survivors())
     assert all(Checkpoint.read(run).step >= metrics(run)[-1]["step"] for run in runs)
+
+
+def test_a_sweep_ends_quietly_if_its_output_closes_during_a_run(sweep_arguments, tmp_path):
+    command = [sys.executable, "-m", "cpc", *sweep_arguments()]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any(line.startswith("[1/") for line in process.stdout)
+        process.stdout.close()
+        errors = process.stderr.read()
+    assert process.returncode == 141
+    assert "error" not in errors.lower() and "pipe" not in errors.lower()
+    assert len(list((tmp_path / "s").iterdir())) == 1
 
 
 @pytest.mark.parametrize(
