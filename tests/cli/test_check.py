@@ -37,7 +37,9 @@ def test_wrong_arithmetic_and_a_wrong_resume_fail(monkeypatch, capsys):
 def test_ranks_that_drop_each_others_gradients_fail(start_ranks):
     forgetful = """
 from cpc.contrast import gather, objective
-objective.gather_pool = lambda local, ranks_per_pool: gather.gather_pool(local.detach(), ranks_per_pool)
+objective.gather_pool = lambda local, ranks_per_pool: gather.gather_pool(
+    local.detach(), ranks_per_pool
+)
 from cpc.cli.check import resume
 from cpc.tasks.pretrain.self_check import Verdict
 resume.check_resume = lambda _: Verdict("resume", None, "")
