@@ -9,14 +9,17 @@ from cpc.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `cpc prepare librispeech`."""
     corpus.add_arguments(parser)
 
 
 def run(options: Namespace) -> None:
+    """Write LibriSpeech as shards, and print a summary."""
     corpus.prepare(options, speaker_of)
 
 
 def speaker_of(path: str) -> str:
+    """Return the speaker's number, which starts the name of each recording."""
     match = re.fullmatch(r"(\d+)-\d+-\d+", PurePosixPath(path).stem)
     if match is None:
         raise InputError(

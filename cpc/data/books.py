@@ -1,6 +1,7 @@
-"""A book as a list of sentences."""
+"""The splitting of a book into sentences."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +20,23 @@ _GUTENBERG = re.compile(r"^\*\*\* ?(START|END) OF TH.*PROJECT GUTENBERG.*$", re.
 
 
 def read_sentences(path: str | Path, *, language: str = "en") -> list[str]:
-    """Without quotation marks, and without any header and licence of Project Gutenberg's."""
+    """Read a book's sentences, without quotation marks or Project Gutenberg's boilerplate."""
     return _sentences_of(_plain_text(Path(path)), language)
 
 
 def first_lines(path: Path) -> list[int]:
-    """The line of the file, from 1, on which each of its English sentences begins."""
+    """Return the line of the file, from 1, on which each of its English sentences begins."""
     text = _plain_text(path)
     # Splitting drops only spaces and punctuation, so counting the letters finds the place.
-    line_ends = np.cumsum([len(_NO_LETTER.sub("", line)) for line in text.split("\n")])
-    sizes = np.array([len(_NO_LETTER.sub("", each)) for each in _sentences_of(text, "en")], int)
-    numbers: list[int] = (1 + np.searchsorted(line_ends, sizes.cumsum() - sizes, "right")).tolist()
+    line_ends = np.cumsum([_count_letters(line) for line in text.split("\n")])
+    sizes = np.array([_count_letters(sentence) for sentence in _sentences_of(text, "en")], int)
+    starts = sizes.cumsum() - sizes
+    numbers: list[int] = (1 + np.searchsorted(line_ends, starts, "right")).tolist()
     return numbers
+
+
+def _count_letters(text: str) -> int:
+    return len(_NO_LETTER.sub("", text))
 
 
 def _plain_text(path: Path) -> str:
@@ -42,17 +48,19 @@ def _sentences_of(text: str, language: str) -> list[str]:
     # Hard-wrapped lines seldom end where a sentence does. Other lines are whole paragraphs.
     is_wrapped = sum(bool(_LINE_END.search(line[-20:])) for line in lines) < 0.8 * len(lines)
     paragraphs = re.split(r"\n\s*\n", text) if is_wrapped else lines
-    return [sentence for each in paragraphs for sentence in _split(each, language)]
+    return [sentence for paragraph in paragraphs for sentence in _split(paragraph, language)]
 
 
 def _without_boilerplate(text: str) -> str:
-    """Blanks what lies before a START mark or after an END mark. A file may join several books."""
+    """Blank the lines before a START mark or after an END mark. A file may join several books."""
     pieces = _GUTENBERG.split(text)
-    spans = zip(["START", *pieces[1::2]], pieces[::2], [*pieces[1::2], "END"], strict=True)
-    return "".join(
-        span if (before, after) == ("START", "END") else "\n" * span.count("\n")
-        for before, span, after in spans
-    )
+    spans = pieces[::2]
+    marks = ["START", *pieces[1::2], "END"]
+    kept = []
+    for span, (before, after) in zip(spans, pairwise(marks), strict=True):
+        is_book = before == "START" and after == "END"
+        kept.append(span if is_book else "\n" * span.count("\n"))
+    return "".join(kept)
 
 
 def _split(paragraph: str, language: str) -> list[str]:
@@ -66,7 +74,7 @@ def _split(paragraph: str, language: str) -> list[str]:
 
 
 def read_each_line(path: Path) -> list[str]:
-    """Empty ones too, so that the numbers are the file's own."""
+    """Read every line of a file, including empty ones, so that their numbers are the file's own."""
     text = _bounded_text(path)
     return text.removesuffix("\n").split("\n") if text else []
 

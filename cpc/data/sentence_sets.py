@@ -15,7 +15,7 @@ from cpc.data.files.text import read_text
 from cpc.data.files.titles import FACTS, split_named_in
 from cpc.errors import InputError
 
-# Each set's two files, under each name that they go by.
+# Each of the paper's sets has two files, which may go by several pairs of names.
 FILES = {
     "MR": [("rt-polarity.neg", "rt-polarity.pos")],
     "CR": [("custrev.neg", "custrev.pos")],
@@ -28,74 +28,111 @@ TABLE_NAME = re.compile(r"(?i)[^/]*\.[ct]sv")
 
 
 class SentenceSet(NamedTuple):
-    name: str  # Empty for a user's table.
+    """Labelled sentences for a classification probe.
+
+    Attributes:
+        name: The name of one of the paper's sets. It is empty for a user's table.
+        items: The sentences, with their labels and any speakers, groups, splits and folds.
+        classes: Their numbered classes.
+    """
+
+    name: str
     items: list[Item]
     classes: Classes
 
     @property
     def sentences(self) -> list[str]:
+        """The sentences are the items' texts."""
         return [item.text or "" for item in self.items]
 
     @property
     def speakers(self) -> list[str | None] | None:
-        """Each sentence's speaker, if a test can be of other speakers than training."""
+        """Each sentence's speaker is given only if a test can use other speakers than training."""
         names = [item.speaker for item in self.items]
         return names if can_separate_speakers(self.classes.strata.tolist(), names) else None
 
     @property
     def labels(self) -> list[str]:
+        """Each sentence's label is given as it was written."""
         return [item.label or "" for item in self.items]
 
 
 def read_sets(
     path: Path, titles: Mapping[str, str] | None = None, tag_separator: str | None = None
 ) -> list[SentenceSet]:
-    """The table at `path`. In a folder: any of the five at any depth, or a table for each split."""
+    """Read the sets of sentences at `path`. The result is empty if a folder holds none.
+
+    Args:
+        path: A table, or a folder with any of the paper's sets at any depth, or a folder with a
+            table for each split.
+        titles: The column titles that the user gave, by role.
+        tag_separator: What stands between several labels in one cell.
+    """
     if not path.is_dir():
         return [_read_tables(path, {path: None}, titles or {}, tag_separator)]
-    found: dict[str, list[Path]] = {}
-    for name in find_files(path, ("",)):
-        found.setdefault(Path(name).name, []).append(path / name)
+    sets = _read_paper_sets(path)
+    if sets:
+        if titles or tag_separator:
+            raise InputError(f"{path} holds no table; drop --text_column and its like.")
+        return sets
+    splits = {}
+    for file in sorted(path.glob("[!.]*")):
+        split = split_named_in(file.stem)
+        if split and TABLE_NAME.fullmatch(file.name):
+            splits[file] = split
+    if "train" not in splits.values():
+        return []
+    return [_read_tables(path, splits, titles or {}, tag_separator)]
+
+
+def _read_paper_sets(folder: Path) -> list[SentenceSet]:
+    by_file_name: dict[str, list[Path]] = {}
+    for path in find_files(folder, ("",)):
+        by_file_name.setdefault(Path(path).name, []).append(folder / path)
     sets = []
     for name, pairs in FILES.items():
-        for pair in [each for each in pairs if found.keys() & each][:1]:
-            if odd := [each for each in pair if len(found.get(each, [])) != 1]:
-                raise InputError(f"{name} needs exactly one {odd[0]} in {path}; put it there once.")
-            sets.append(_read_pair(name, [found[each][0] for each in pair]))
-    tables = {file: split_named_in(file.stem) for file in sorted(path.glob("[!.]*"))}
-    tables = {
-        file: split for file, split in tables.items() if TABLE_NAME.fullmatch(file.name) and split
-    }
-    if not sets and "train" in tables.values():
-        return [_read_tables(path, tables, titles or {}, tag_separator)]
-    if sets and (titles or tag_separator):
-        raise InputError(f"{path} holds no table; drop --text_column and its like.")
+        pair = next((pair for pair in pairs if by_file_name.keys() & pair), None)
+        if pair is None:
+            continue
+        for file in pair:
+            if len(by_file_name.get(file, [])) != 1:
+                raise InputError(f"{name} needs exactly one {file} in {folder}; put it there once.")
+        paths = [by_file_name[file][0] for file in pair]
+        items = _read_trec(paths) if name == "TREC" else _read_two_classes(name, paths)
+        classes = number_classes([item.label for item in items], None, name)
+        sets.append(SentenceSet(name, items, classes))
     return sets
 
 
-def _read_pair(name: str, paths: list[Path]) -> SentenceSet:
-    first, second = ([e.strip() for e in read_text(p).split("\n") if e.strip()] for p in paths)
-    for path in (path for path, lines in zip(paths, (first, second), strict=True) if not lines):
+def _read_two_classes(name: str, paths: list[Path]) -> list[Item]:
+    """Read a set that has a file for each class, with a sentence on each line."""
+    labels = ("objective", "subjective") if name == "Subj" else ("negative", "positive")
+    items = []
+    for path, label in zip(paths, labels, strict=True):
+        items += [Item(name, text=line, label=label) for line in _read_lines(path)]
+    return items
+
+
+def _read_trec(paths: list[Path]) -> list[Item]:
+    """Read TREC's training and test files, whose lines start with CLASS:subclass."""
+    lines = {"train": _read_lines(paths[0]), "test": _read_lines(paths[1])}
+    items = []
+    for split in lines:
+        for line in lines[split]:
+            tag, _, text = line.partition(" ")
+            if ":" not in tag:
+                raise InputError(
+                    f"a line of {paths[0]} or its twin starts {tag!r}; use the original files."
+                )
+            items.append(Item("TREC", text=text, label=tag.partition(":")[0], split=split))
+    return items
+
+
+def _read_lines(path: Path) -> list[str]:
+    lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    if not lines:
         raise InputError(f"{path} is empty; copy it again.")
-    if name != "TREC":
-        classes = ("objective", "subjective") if name == "Subj" else ("negative", "positive")
-        labels = [classes[0]] * len(first) + [classes[1]] * len(second)
-        items = [
-            Item(name, text=t, label=label) for t, label in zip(first + second, labels, strict=True)
-        ]
-        return SentenceSet(name, items, number_classes(labels, None, name))
-    parts = [line.partition(" ") for line in first + second]
-    for tag in (tag for tag, _, _ in parts if ":" not in tag):
-        raise InputError(
-            f"a line of {paths[0]} or its twin starts {tag!r}; use the original files."
-        )
-    labels = [tag.partition(":")[0] for tag, _, _ in parts]
-    splits = ["train"] * len(first) + ["test"] * len(second)
-    items = [
-        Item(name, text=text, label=label, split=split)
-        for (_, _, text), label, split in zip(parts, labels, splits, strict=True)
-    ]
-    return SentenceSet(name, items, number_classes(labels, None, name))
+    return lines
 
 
 def _read_tables(
@@ -104,58 +141,69 @@ def _read_tables(
     titles: Mapping[str, str],
     separator: str | None,
 ) -> SentenceSet:
-    """One set from several tables, each of which may be a split."""
+    """Read one set from several tables, each of which may be a split."""
     items = []
     for path, split in splits.items():
-        table = Table(path, titles)
-        columns = table.columns_of(FACTS)
-        for role, other in ("text", "label"), ("label", "text"):
-            beside = table.other_column(role, columns[other]) if other in columns else None
-            if role not in columns and beside is not None:
-                columns[role] = beside
-        if "text" in columns and "label" not in columns and split == "test":
-            print(f"{path} has no labels, and is left out")
-            continue
-        for role in "text", "label":
-            if role not in columns:
-                raise table.ambiguous(role, is_optional=False)
-        print(table.describe(columns))
-        labels = table.cells(columns["label"])
-        if not table.has_header and labels.count(labels[0]) == 1:  # It is a header after all.
-            del table.rows[0]
-        own = []
-        for row in table.rows:
-            own.append(item := Item("the row", split=split))
-            item.learn(facts_of(table, row, columns), table.where(row))
-        items += (whole := [item for item in own if item.text and item.label])
-        if len(whole) < len(own):
-            print(
-                f"{path}: {len(own) - len(whole):,} rows lack a text or a label, and are left out"
-            )
+        items += _read_table(Table(path, titles), split)
     items = _without_hidden_test(items)
     require_one_spelling(sorted({item.speaker or "" for item in items}), "speakers", source)
     classes = number_classes([item.label for item in items], separator, source)
+    _require_enough(source, items, classes)
+    return SentenceSet("", items, classes)
+
+
+def _read_table(table: Table, split: str | None) -> list[Item]:
+    columns = table.columns_of(FACTS)
+    # In a table of two columns, either title is enough to identify both.
+    for role, known in ("text", "label"), ("label", "text"):
+        if role not in columns and known in columns:
+            column = table.other_column(role, columns[known])
+            if column is not None:
+                columns[role] = column
+    if "text" in columns and "label" not in columns and split == "test":
+        print(f"{table.path} has no labels, and is left out")
+        return []
+    for role in "text", "label":
+        if role not in columns:
+            raise table.ambiguous(role, is_optional=False)
+    print(table.describe(columns))
+    rows = table.rows
+    labels = table.cells(columns["label"])
+    if not table.has_header and labels.count(labels[0]) == 1:  # It is a header after all.
+        rows = rows[1:]
+    items = []
+    for row in rows:
+        item = Item("the row", split=split)
+        item.learn(facts_of(table, row, columns), table.where(row))
+        if item.text and item.label:
+            items.append(item)
+    lacking = len(rows) - len(items)
+    if lacking:
+        print(f"{table.path}: {lacking:,} rows lack a text or a label, and are left out")
+    return items
+
+
+def _require_enough(source: Path, items: list[Item], classes: Classes) -> None:
     if not 2 <= len(classes.names) <= len(items) / 5 or not 20 <= len(items) <= MAX_SENTENCES:
         raise InputError(
             f"{source} has {len(items):,} sentences in {len(classes.names):,} classes; a probe "
             f"needs 20 to {MAX_SENTENCES:,}, two classes or more, and about five sentences of each."
         )
     counts = Counter(item.label for item in items)
-    if not classes.label_sets and (lone := [name for name in counts if counts[name] == 1]):
+    singles = [label for label, count in counts.items() if count == 1]
+    if singles and not classes.label_sets:
         raise InputError(
-            f"{source} has the label {lone[0]!r} only once; remove that row, or add more."
+            f"{source} has the label {singles[0]!r} only once; remove that row, or add more."
         )
-    return SentenceSet("", items, classes)
 
 
 def _without_hidden_test(items: list[Item]) -> list[Item]:
-    """A test split whose labels are kept secret has a placeholder, such as -1, for each."""
-    tested = {item.label for item in items if item.split == "test"}
-    if len(tested) == 1 and not any(item.label in tested for item in items if item.split != "test"):
-        print(
-            f"The test split is left out, as its only label, {min(map(str, tested))}, is no class"
-        )
-        items = [item for item in items if item.split != "test"]
+    """Drop a test split whose labels are kept secret, and are all one placeholder such as -1."""
+    test_labels = {item.label for item in items if item.split == "test"}
+    others = [item for item in items if item.split != "test"]
+    if len(test_labels) == 1 and not any(item.label in test_labels for item in others):
+        print(f"The test split is left out, as its only label, {test_labels.pop()}, is no class")
+        items = others
     splits = {item.split for item in items}
     if "dev" in splits and "test" not in splits:
         print("The dev split is tested on, as there is no test split to score")

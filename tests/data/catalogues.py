@@ -14,7 +14,7 @@ def catalogue_of(source, names, *arguments):
     corpus.add_arguments(parser := ArgumentParser())
     options = parser.parse_args([str(each) for each in (source, "unused", *arguments)])
     catalogue = Catalogue([Item(name, name) for name in names], options, decoding.SUFFIXES)
-    catalogue.read_paths("label" if options.class_folders else "speaker", corpus.KNOWN_LAYOUTS)
+    catalogue.read_paths("label" if options.class_folders else "speaker", corpus.KNOWN_PATTERNS)
     catalogue.read_tables(options.labels, find_files(source, ("",)))
     catalogue.finish()
     return catalogue

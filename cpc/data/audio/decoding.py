@@ -1,4 +1,4 @@
-"""Audio files of any usual format, as mono at 16 kHz within -1 to 1, a block at a time.
+"""The decoding of any common audio format to mono at 16 kHz within -1 to 1, a block at a time.
 
 An error's text follows the file's name in a message, and ends with the fix.
 """
@@ -34,22 +34,25 @@ OPTIONS = {
     ),
     "max_probe_packets": "0",  # Searching a WAV's samples for other codecs would triple its time.
 }
-WAV_OPTIONS = {"max_size": "16384"}  # Bytes in a packet. The usual 2,048 would double the time.
-LEAST_RATE, MOST_RATE = 1000, 1_000_000
-MOST_VALUES = 2**22  # In a block, over all channels.
+WAV_OPTIONS = {"max_size": "16384"}  # The default packet of 2,048 bytes would double the time.
+MIN_RATE = 1000
+MAX_RATE = 1_000_000
+MAX_BLOCK_VALUES = 2**22  # A block has at most this many values, over all of its channels.
 
 
 def read_file(path: Path) -> Iterator[Waveform]:
+    """Yield a file's waveform in blocks [samples] of a few seconds."""
     with _opened(path) as file:
         yield from _blocks(file)
 
 
 def decode(content: bytes) -> Waveform:
+    """Return the whole waveform [samples] of an audio file that is held in memory."""
     return np.concatenate([np.empty(0, np.float32), *_blocks(io.BytesIO(content))])
 
 
 def declared_samples(path: Path) -> int:
-    """At 16 kHz, by the header or FFmpeg's guess. 0 if there is neither, or it cannot be read."""
+    """Return a file's length at 16 kHz by its header or FFmpeg's guess, or 0 if that fails."""
     with suppress(InputError), _opened(path) as file, _container(file) as container:
         return (container.duration or 0) * SAMPLE_RATE // 10**6
     return 0
@@ -71,9 +74,11 @@ def _container(file: BinaryIO) -> Iterator["InputContainer"]:
     import av  # Training on prepared shards does not need its 100 MB of libraries.
 
     file.seek(0)
-    options = OPTIONS | WAV_OPTIONS if file.read(4) == b"RIFF" else OPTIONS
+    is_wav = file.read(4) == b"RIFF"
+    options = (OPTIONS | WAV_OPTIONS) if is_wav else OPTIONS
     file.seek(0)
-    source = file if isinstance(file, io.BytesIO) else Path(file.name)  # FFmpeg reads it faster.
+    # FFmpeg reads a path faster than it reads a Python file.
+    source = file if isinstance(file, io.BytesIO) else Path(file.name)
     try:
         with av.open(source, "r", container_options=options) as container:
             if not container.streams.audio:
@@ -97,15 +102,19 @@ def _blocks(file: BinaryIO) -> Iterator[Waveform]:
         peak = np.max([1, *(np.abs(block).max() for _, block in _mono(container))])
     if not np.isfinite(peak):
         raise InputError("holds samples that are not finite; mend it")
-    with _container(file) as container:  # Floats may pass full scale by any amount, so scale them.
+    # Floats may exceed full scale by any amount, so a second pass divides them by their peak.
+    with _container(file) as container:
         yield from _resampled((rate, block / np.float32(peak)) for rate, block in _mono(container))
 
 
 def _mono(container: "InputContainer") -> Iterator[tuple[int, Waveform]]:
-    """Blocks of the mean of the channels, each with its rate."""
-    mixed_energy = first_energy = peak = 0.0
+    """Yield the rate and the mean of the channels [samples], for each block."""
+    mixed_energy = 0.0
+    first_energy = 0.0  # The first channel alone would give the mix this much.
+    peak = 0.0
     for rate, block in _channels(container):
-        if (count := block.shape[1]) > 1:
+        count = block.shape[1]
+        if count > 1:
             first_energy += np.square(block[:, 0], dtype=float).sum() / count**2
             mixed = np.einsum("tc,c->t", block, np.full(count, 1 / count, np.float32))
             mixed_energy += np.square(mixed, dtype=float).sum()
@@ -124,22 +133,24 @@ def _mono(container: "InputContainer") -> Iterator[tuple[int, Waveform]]:
 
 
 def _channels(container: "InputContainer") -> Iterator[tuple[int, Waveform]]:
-    """Blocks [samples, channels], each with its rate, which may change where files were joined."""
+    """Yield each block [samples, channels] after its rate, which may change in a joined file."""
 
-    def form(frame: "AudioFrame") -> tuple[int, int, bool]:
+    def format_of(frame: "AudioFrame") -> tuple[int, int, bool]:
         return frame.rate, frame.layout.nb_channels, frame.format.is_planar
 
-    for (rate, count, is_planar), frames in groupby(lengths.all_frames(container), form):
-        if not LEAST_RATE <= rate <= MOST_RATE:
+    for (rate, count, is_planar), frames in groupby(lengths.all_frames(container), format_of):
+        if not MIN_RATE <= rate <= MAX_RATE:
             raise InputError(f"claims {rate:,} samples a second, as no sound has; mend its header")
         first = next(frames)
-        size = min(BLOCK_SECONDS * rate, MOST_VALUES // count)
-        for group in batched(chain([first], frames), max(1, size // max(64, first.samples))):
+        block_samples = min(BLOCK_SECONDS * rate, MAX_BLOCK_VALUES // count)
+        frames_per_block = max(1, block_samples // max(64, first.samples))
+        for group in batched(chain([first], frames), frames_per_block):
             values = np.concatenate([frame.to_ndarray() for frame in group], axis=1)
             yield rate, _as_floats(values.T if is_planar else values.reshape(-1, count))
 
 
 def _as_floats(values: np.ndarray) -> Waveform:
+    """Convert to float32, and scale signed or unsigned integers to the range -1 to 1."""
     floats = values.astype(np.float32, order="C")
     if values.dtype.kind != "f":
         floats *= np.float32(2.0 ** (1 - 8 * values.itemsize))
@@ -149,7 +160,7 @@ def _as_floats(values: np.ndarray) -> Waveform:
 
 
 def _resampled(blocks: Iterable[tuple[int, Waveform]]) -> Iterator[Waveform]:
-    """Lossy coding and resampling overshoot a little, and that much is clipped."""
+    """Resample to 16 kHz, and clip the small overshoot of lossy coding and of resampling."""
     for rate, run in groupby(blocks, key=lambda pair: pair[0]):
         if rate == SAMPLE_RATE:
             yield from (block.clip(-1, 1) for _, block in run)

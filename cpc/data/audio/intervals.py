@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cpc.data.audio.waveforms import SAMPLE_RATE
-from cpc.data.files.text import read_text
+from cpc.data.files.text import parse_number, read_text
 from cpc.errors import InputError
 
-BLANK = "(blank)"  # The class of an interval with no text, which is how aligners mark silence.
+BLANK = "(blank)"  # An interval with no text, which is how aligners mark silence, has this class.
 # A TextGrid's content is its quoted texts and free-standing numbers. All else is comment, which
 # makes its long and short forms the same.
 PRAAT_TOKEN = re.compile(r'"((?:[^"]|"")*)"|!.*|\[[ \d]*\]|([^\s="]+)')
@@ -21,101 +21,140 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
 
 
 class Interval(NamedTuple):
-    start: float  # In seconds.
+    """A labelled stretch of a recording, with its start and end in seconds."""
+
+    start: float
     end: float
     label: str
 
 
+class _Tier(NamedTuple):
+    name: str
+    intervals: list[Interval]
+
+
 def read_textgrid(path: Path, wanted: Sequence[str]) -> list[Interval]:
-    """Those of the tiers that `wanted` names or matches, or else of the one tier of phones."""
+    """Read the tiers that `wanted` names or matches, or else the one tier of phones."""
     try:
         end, tiers = _parse_textgrid(read_text(path))
     except (IndexError, TypeError) as error:
         raise InputError(f"{path} is no whole TextGrid; save it from Praat as text.") from error
     if wanted:
-        chosen = [t for t in tiers if any(t[0] == w or fnmatchcase(t[0], w) for w in wanted)]
+        chosen = [
+            tier
+            for tier in tiers
+            if tier.name in wanted or any(fnmatchcase(tier.name, pattern) for pattern in wanted)
+        ]
     else:
-        chosen = [each for each in tiers if "phon" in each[0].lower()] or tiers
+        chosen = [tier for tier in tiers if "phon" in tier.name.lower()] or tiers
     if not chosen or (len(chosen) > 1 and not wanted):
-        listed = ", ".join(repr(name) for name, _ in tiers) or "none"
+        listed = ", ".join(repr(tier.name) for tier in tiers) or "none"
         raise InputError(f"{path} has the interval tiers {listed}; choose with --tier.")
-    found = [interval for _, intervals in chosen for interval in intervals]
-    if found and end > max(each.end for each in found):
-        found.append(found[-1]._replace(start=end, end=end))  # Some tools leave the rest out.
-    return found
-
-
-def _parse_textgrid(content: str) -> tuple[float, list[tuple[str, list[Interval]]]]:
-    """The grid's end, and each interval tier with its name."""
-    tokens = deque[str | float]()
-    for token in PRAAT_TOKEN.finditer(content):
-        if token[1] is not None:
-            tokens.append(token[1].replace('""', '"'))
-        elif token[2] and NUMBER.fullmatch(token[2]):
-            tokens.append(float(token[2]))
-
-    def take[T](kind: type[T]) -> T:
-        if not isinstance(token := tokens.popleft(), kind):
-            raise TypeError(f"{token!r} is no {kind.__name__}")
-        return token
-
-    while tokens and isinstance(tokens[0], str):  # The names of the format.
-        tokens.popleft()
-    _start, end, tier_count = take(float), take(float), take(float)
-    tiers = []
-    while tokens or tier_count > 0:
-        is_intervals, name = take(str) == "IntervalTier", take(str)
-        _start, _end, count = take(float), take(float), take(float)
-        entries: list[Interval] = []
-        while len(entries) < count or (tokens and isinstance(tokens[0], float)):
-            start = take(float)
-            stop = take(float) if is_intervals else start
-            entries.append(Interval(start, stop, _label(take(str))))
-        if is_intervals:
-            tiers.append((name, entries))
-        tier_count -= 1
-    return end, tiers
+    intervals = [interval for tier in chosen for interval in tier.intervals]
+    # Some tools leave the last stretch out. An empty interval then records where the grid ends.
+    if intervals and end > max(interval.end for interval in intervals):
+        intervals.append(intervals[-1]._replace(start=end, end=end))
+    return intervals
 
 
 def read_label_track(path: Path) -> list[Interval]:
-    """Lines of a start, an end and a label: in samples in TIMIT's .PHN, or else in seconds."""
+    """Read lines of a start, an end and a label: in samples in TIMIT's .PHN, or else in seconds."""
     is_timit = path.suffix.lower() == ".phn"
+    rate = SAMPLE_RATE if is_timit else 1
     intervals = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         fields = line.split(maxsplit=2)
         if not fields or fields[0] == "\\":  # Audacity may add a line with the label's frequencies.
             continue
         try:
-            start, end = (float(field.replace(",", ".")) for field in fields[:2])
+            start = parse_number(fields[0])
+            end = parse_number(fields[1])
             if not -math.inf < start <= end < math.inf:
                 raise ValueError
-        except ValueError as error:
+        except (IndexError, ValueError) as error:
             raise InputError(
                 f"{path}, line {number} is no label; give a start and an end in "
                 f"{'samples' if is_timit else 'seconds'}, and then the label."
             ) from error
-        rate = SAMPLE_RATE if is_timit else 1
-        intervals.append(Interval(start / rate, end / rate, _label("".join(fields[2:]))))
+        text = fields[2] if len(fields) > 2 else ""
+        intervals.append(Interval(start / rate, end / rate, _label(text)))
     return intervals
 
 
 def read_ctm(path: Path) -> Iterator[tuple[str, Interval]]:
-    """Each line's recording and interval. A name with spaces needs quotes."""
+    """Yield the recording and interval on each line of a CTM. A name with spaces needs quotes."""
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        where, fields = f"{path}, line {number}", re.findall(r'^\s*"[^"]+"|\S+', line)
+        fields = re.findall(r'^\s*"[^"]+"|\S+', line)
         if not fields or fields[0].startswith(";;"):
             continue
         try:
-            name, _channel, *times, label = fields[:5]
-            start, duration = (float(each.replace(",", ".")) for each in times)
-            if not 0 <= start <= start + duration < math.inf:
+            name, _channel, start_field, duration_field, label = fields[:5]
+            start = parse_number(start_field)
+            end = start + parse_number(duration_field)
+            if not 0 <= start <= end < math.inf:
                 raise ValueError
         except ValueError as error:
             raise InputError(
-                f"{where} is not CTM; give a name, a channel, a start and a duration in seconds, "
-                "and a label."
+                f"{path}, line {number} is not CTM; give a name, a channel, a start and a duration "
+                "in seconds, and a label."
             ) from error
-        yield name.strip('" \t'), Interval(start, start + duration, _label(label))
+        yield name.strip('" \t'), Interval(start, end, _label(label))
+
+
+class _PraatTokens:
+    """The texts and numbers of a TextGrid, to be taken in order."""
+
+    def __init__(self, content: str) -> None:
+        self._tokens = deque[str | float]()
+        for match in PRAAT_TOKEN.finditer(content):
+            quoted, bare = match.groups()
+            if quoted is not None:
+                self._tokens.append(quoted.replace('""', '"'))
+            elif bare and NUMBER.fullmatch(bare):
+                self._tokens.append(float(bare))
+
+    def __bool__(self) -> bool:
+        return bool(self._tokens)
+
+    def next_is(self, kind: type) -> bool:
+        return bool(self._tokens) and isinstance(self._tokens[0], kind)
+
+    def take[T](self, kind: type[T]) -> T:
+        token = self._tokens.popleft()
+        if not isinstance(token, kind):
+            raise TypeError(f"{token!r} is no {kind.__name__}")
+        return token
+
+
+def _parse_textgrid(content: str) -> tuple[float, list[_Tier]]:
+    """Return the grid's end and its interval tiers. There may be more of them than it declares."""
+    tokens = _PraatTokens(content)
+    while tokens.next_is(str):  # These name the format.
+        tokens.take(str)
+    _start = tokens.take(float)
+    end = tokens.take(float)
+    tiers_left = tokens.take(float)
+    tiers = []
+    while tokens or tiers_left > 0:
+        has_intervals = tokens.take(str) == "IntervalTier"  # The other kind holds points.
+        tier = _parse_tier(tokens, has_intervals=has_intervals)
+        if has_intervals:
+            tiers.append(tier)
+        tiers_left -= 1
+    return end, tiers
+
+
+def _parse_tier(tokens: _PraatTokens, *, has_intervals: bool) -> _Tier:
+    name = tokens.take(str)
+    _start = tokens.take(float)
+    _end = tokens.take(float)
+    count = tokens.take(float)
+    intervals: list[Interval] = []
+    while len(intervals) < count or tokens.next_is(float):
+        start = tokens.take(float)
+        end = tokens.take(float) if has_intervals else start
+        intervals.append(Interval(start, end, _label(tokens.take(str))))
+    return _Tier(name, intervals)
 
 
 def _label(text: str) -> str:

@@ -9,20 +9,22 @@ from cpc.data.files.text import read_text
 from cpc.data.files.titles import split_named_in
 from cpc.errors import InputError
 
-# The words of a pipe that only decodes one file, which we can then read ourselves.
+# A pipe with only these words and one path just decodes that file, so the file is read directly.
 PLAIN_DECODING = {"cat", "flac", "sox", "sph2pipe", "ffmpeg", "wav", "-", "pipe:", "pipe:1"}
 PLAIN_DECODING |= {"-c", "-d", "-s", "-cds", "-dc", "-f", "-t", "-p", "-i"}
 
 
 def read_keyed_lines(path: Path) -> Iterator[tuple[str, str, str]]:
-    """Each line's place, its first word, and the rest."""
+    """Yield where each line is, for messages, then its first word, and then the rest of it."""
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if words := line.strip().split(maxsplit=1):
-            yield f"{path}, line {number}", words[0], "".join(words[1:])
+        words = line.strip().split(maxsplit=1)
+        if words:
+            rest = words[1] if len(words) > 1 else ""
+            yield f"{path}, line {number}", words[0], rest
 
 
 def read_folders(source: Path, script_files: Sequence[str]) -> list[Item]:
-    """The utterances of each wav.scp. Where there are several, their folders name the splits."""
+    """Return the utterances of each wav.scp. If there are several, their folders name splits."""
     items: dict[str, Item] = {}
     for name in script_files:
         split = split_named_in(name.rpartition("/")[0]) if len(script_files) > 1 else None
@@ -34,30 +36,40 @@ def read_folders(source: Path, script_files: Sequence[str]) -> list[Item]:
 
 
 def _read_folder(folder: Path) -> list[Item]:
-    items: dict[str, Item] = {}
-    for where, name, entry in read_keyed_lines(folder / "wav.scp"):
-        item = Item(name, _audio_file(entry, folder, where))
-        if items.setdefault(name, item) != item:
-            raise InputError(f"{where}: {name} has another file above; keep one line.")
+    items = _read_recordings(folder)
     if (folder / "segments").exists():
-        recordings, items = items, {}
-        for where, name, rest in read_keyed_lines(folder / "segments"):
-            recording, start, end = [*rest.split(), "", "", ""][:3]
-            if recording not in recordings:
-                raise InputError(f"{where}: wav.scp has no recording {recording!r}; add it.")
-            times = parse_times(start, end, where)
-            items[name] = replace(recordings[recording], name=name, times=times)
-    for file, role in ("utt2spk", "speaker"), ("text", "text"):
-        for where, name, value in (
-            read_keyed_lines(folder / file) if (folder / file).exists() else ()
-        ):
+        items = _read_segments(folder / "segments", items)
+    for file, role in {"utt2spk": "speaker", "text": "text"}.items():
+        if not (folder / file).exists():
+            continue
+        for where, name, value in read_keyed_lines(folder / file):
             if name in items:
                 items[name].learn({role: value or None}, where)
     return list(items.values())
 
 
+def _read_recordings(folder: Path) -> dict[str, Item]:
+    recordings: dict[str, Item] = {}
+    for where, name, entry in read_keyed_lines(folder / "wav.scp"):
+        recording = Item(name, file=_audio_file(entry, folder, where))
+        if recordings.setdefault(name, recording) != recording:
+            raise InputError(f"{where}: {name} has another file above; keep one line.")
+    return recordings
+
+
+def _read_segments(path: Path, recordings: dict[str, Item]) -> dict[str, Item]:
+    segments = {}
+    for where, name, rest in read_keyed_lines(path):
+        recording, start, end = [*rest.split(), "", "", ""][:3]  # A missing field is refused below.
+        if recording not in recordings:
+            raise InputError(f"{where}: wav.scp has no recording {recording!r}; add it.")
+        times = parse_times(start, end, where)
+        segments[name] = replace(recordings[recording], name=name, times=times)
+    return segments
+
+
 def _audio_file(entry: str, folder: Path, where: str) -> str:
-    """A relative path starts at the recipe's folder, which lies somewhere above the data."""
+    """Return the absolute path of the file that an entry of wav.scp names or decodes."""
     if entry.endswith("|"):
         program, *words = entry.removesuffix("|").split() or [""]
         paths = [word.strip("'\"") for word in words if word not in PLAIN_DECODING]
@@ -67,6 +79,7 @@ def _audio_file(entry: str, folder: Path, where: str) -> str:
                 "that file's path."
             )
         entry = paths[0]
+    # A relative path starts at the recipe's folder, which lies somewhere above the data.
     folder = folder.absolute()
     places = [base / entry for base in (folder, *folder.parents, Path.cwd())]
     return str(next((place for place in places if place.is_file()), places[0]))

@@ -1,4 +1,4 @@
-"""Whether an audio file is whole. FFmpeg reads most files that were cut short as shorter ones."""
+"""Checks that an audio file is whole, since FFmpeg reads most truncated files without an error."""
 
 import os
 import re
@@ -14,21 +14,27 @@ if TYPE_CHECKING:
 
 CONVERT = "convert it with `ffmpeg -i FILE NEW.flac`"
 # FFmpeg gives the length in these formats' headers. For most others it guesses from the size.
-STATE_LENGTH = {"aiff", "ape", "au", "flac", "matroska", "mov", "nistsphere", "wav", "wv"}
-END_IN_A_SHORT_READ = {"caf", "w64"}  # If they are cut.
-SLACK_SECONDS, SLACK_BYTES = 0.1, 256  # Some writers count padding or the header in.
+STATED_LENGTH_FORMATS = {"aiff", "ape", "au", "flac", "matroska", "mov", "nistsphere", "wav", "wv"}
+SHORT_READ_FORMATS = {"caf", "w64"}  # If these are truncated, their last packet is marked corrupt.
+# A stated length may be off by this much, since some writers count padding or the header in.
+SLACK_SECONDS = 0.1
+SLACK_BYTES = 256
 LONGEST_OGG_PAGE = 65_307
+OGG_HEADER_BYTES = 27  # The last of these counts the segments, whose sizes follow.
 
 
 def all_frames(container: "InputContainer") -> Iterator["AudioFrame"]:
-    """The frames of the first sound track, and then an error if they fell short of its length."""
-    stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
-    if (kind, stream.codec_context.name) == ("ogg", "vorbis"):
+    """Yield the frames of the first sound track, and raise if they fall short of its length."""
+    stream = container.streams.audio[0]
+    kind = container.format.name.split(",")[0]
+    if kind == "ogg" and stream.codec_context.name == "vorbis":
         yield from _vorbis_frames(container, stream)
         return
-    seconds, last, has_met_junk = 0.0, None, False
+    seconds = 0.0
+    last = None
+    has_met_junk = False
     for packet in container.demux(stream):
-        if packet.is_corrupt and kind in END_IN_A_SHORT_READ:
+        if packet.is_corrupt and kind in SHORT_READ_FORMATS:
             raise _cut_short(f"{seconds:.2f} s")
         # Tags and padding may follow an MP3's frames, which all start with 0xFF.
         if kind == "mp3" and packet.size:
@@ -37,31 +43,34 @@ def all_frames(container: "InputContainer") -> Iterator["AudioFrame"]:
                 continue
             if has_met_junk:
                 raise InputError(f"is damaged at {seconds:.2f} s; copy it again, or {CONVERT}")
-        for last in stream.decode(packet):
-            seconds += last.samples / last.rate
-            yield last
+        for frame in stream.decode(packet):
+            seconds += frame.samples / frame.rate
+            last = frame
+            yield frame
     if last and last.time is not None:  # A browser may send no packets during silence.
         seconds = max(seconds, last.time + last.samples / last.rate)
     # An MP3 starts late only if it has the header that also holds its length.
-    states_length = kind in STATE_LENGTH or (
-        kind == "mp3" and stream.start_time and not has_met_junk
-    )
-    if states_length and seconds + SLACK_SECONDS < (stated := _stated_seconds(container, stream)):
-        raise _cut_short(f"{seconds:.2f} of {stated:.2f} s")
+    is_mp3_with_length = kind == "mp3" and stream.start_time and not has_met_junk
+    if kind in STATED_LENGTH_FORMATS or is_mp3_with_length:
+        stated = _stated_seconds(container, stream)
+        if seconds + SLACK_SECONDS < stated:
+            raise _cut_short(f"{seconds:.2f} of {stated:.2f} s")
 
 
 def _stated_seconds(container: "InputContainer", stream: "AudioStream") -> float:
-    """0 if the file does not say how long this track is."""
+    """Return the track's length by the file's header, or 0 if the header does not give it."""
     seconds = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0.0
     if stream.duration and stream.time_base:
         seconds = float(stream.duration * stream.time_base)
-    return 0.0 if _is_placeholder(seconds * (stream.codec_context.bit_rate or 0) / 8) else seconds
+    size = seconds * (stream.codec_context.bit_rate or 0) / 8
+    return 0.0 if _is_placeholder(size) else seconds
 
 
 def _vorbis_frames(container: "InputContainer", stream: "AudioStream") -> Iterator["AudioFrame"]:
-    """Trimmed here to the stream's start and end. FFmpeg can miss the end by a block either way."""
+    """Yield frames trimmed to the stream's start and end, which FFmpeg can miss by a block."""
     stream.codec_context.options = {"flags2": "+skip_manual"}
-    start, last = stream.start_time or 0, None
+    start = stream.start_time or 0
+    last = None  # Each frame is held back until the next arrives, so the last can be trimmed.
     for frame in container.decode(stream):
         if last:
             yield last
@@ -70,41 +79,57 @@ def _vorbis_frames(container: "InputContainer", stream: "AudioStream") -> Iterat
         return
     kept = start + (stream.duration or 0) - (last.pts or 0)
     if 0 < kept < last.samples:
-        samples, rate = last.to_ndarray()[:, :kept].copy(), last.rate
+        samples = last.to_ndarray()[:, :kept].copy()
+        rate = last.rate
         last = last.from_ndarray(samples, last.format.name, last.layout)
         last.rate = rate
     yield last
 
 
 def require_whole_file(file: BinaryIO) -> None:
-    """Check the two formats of which FFmpeg does not pass on what shows a cut."""
+    """Refuse a truncated WAV or Ogg file. FFmpeg hides the signs of that in these two formats."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     magic = file.read(12)[:4]
     if magic == b"RIFF":
         _require_whole_wav(file, size)
     elif magic == b"OggS":
-        file.seek(max(0, size - LONGEST_OGG_PAGE))
-        page = b"OggS" + file.read().rpartition(b"OggS")[2]
-        if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
-            raise _cut_short(f"{size:,} bytes")
+        _require_whole_ogg(file, size)
+
+
+def _require_whole_ogg(file: BinaryIO, size: int) -> None:
+    """Check that the last page is as long as its header says."""
+    file.seek(max(0, size - LONGEST_OGG_PAGE))
+    page = b"OggS" + file.read().rpartition(b"OggS")[2]
+    stated = OGG_HEADER_BYTES
+    if len(page) >= OGG_HEADER_BYTES:
+        segments = page[OGG_HEADER_BYTES - 1]
+        stated += segments + sum(page[OGG_HEADER_BYTES : OGG_HEADER_BYTES + segments])
+    if len(page) < stated:
+        raise _cut_short(f"{size:,} bytes")
+
+
+def _find_wav_data(file: BinaryIO) -> int | None:
+    """Move from the first chunk to the start of the samples, and return their stated size."""
+    while True:
+        header = file.read(8)
+        if len(header) < 8:
+            return None
+        name, stated = struct.unpack("<4sI", header)
+        if name == b"data":
+            return int(stated)
+        file.seek(stated + stated % 2, os.SEEK_CUR)  # Chunks are padded to an even size.
 
 
 def _require_whole_wav(file: BinaryIO, size: int) -> None:
-    """`file` stands at the first chunk."""
-    while len(header := file.read(8)) == 8:
-        name, stated = struct.unpack("<4sI", header)
-        found = size - file.tell()
-        file.seek(stated + stated % 2, os.SEEK_CUR)
-        if name == b"data":
-            break
-    else:
-        return
+    """Check that the samples are as long as stated. `file` must be at the first chunk."""
+    stated = _find_wav_data(file)
     if not stated or _is_placeholder(stated):
         return
+    found = size - file.tell()
     if found + SLACK_BYTES < stated:
         raise _cut_short(f"{found:,} of {stated:,} bytes")
-    file.seek(size - found + stated)
+    file.seek(stated, os.SEEK_CUR)
     rest = file.read(2**16).lstrip(b"\0")
     # A recorder that was stopped leaves samples here, where only tags or padding belong.
     if len(rest) > SLACK_BYTES and not re.match(rb"[\w ]{4}...\0|ID3|APETAGEX", rest, re.DOTALL):
@@ -115,7 +140,7 @@ def _require_whole_wav(file: BinaryIO, size: int) -> None:
 
 
 def _is_placeholder(size: float) -> bool:
-    """Whether `size` is what a program states when it writes to a pipe and cannot know."""
+    """Return whether `size` is what a program states when it writes to a pipe and cannot know."""
     return size == 2e9 or size >= 0x7F000000 - SLACK_BYTES
 
 

@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cpc.data.audio import phones, waveforms
+from cpc.data.audio import waveforms
+from cpc.data.audio.phones import LABEL_HOP, LABEL_WINDOW, label_centres, label_count
 from cpc.data.audio.waveforms import SAMPLE_RATE
 
-PHONES, WORDS, SILENCE = 20, 30, 0
+PHONES = 20
+WORDS = 30
+SILENCE = 0  # This phone ends each word.
 Floats = NDArray[np.float64]
 
 
@@ -53,31 +56,45 @@ def write_corpus(
 def _utter(
     language: _Language, voice: _Voice, samples: int, rng: np.random.Generator
 ) -> tuple[Floats, NDArray[np.int64]]:
-    hop, window = phones.LABEL_HOP, phones.LABEL_WINDOW
-    frames = samples // hop + 1  # Frame i is centred on sample i * hop.
-    spoken = np.concatenate(
-        [[*language.words[word], SILENCE] for word in rng.integers(WORDS, size=frames // 8)]
-    )
-    phone = spoken.repeat(rng.integers(6, 14, len(spoken)))[:frames]
+    """Return a waveform [samples] of random words, and its phone labels in Kaldi's framing."""
+    frames = samples // LABEL_HOP + 1  # Frame i is centred on sample i * LABEL_HOP.
+    words = rng.integers(WORDS, size=frames // 8)
+    spoken = np.concatenate([[*language.words[word], SILENCE] for word in words])
+    durations = rng.integers(6, 14, len(spoken))
+    frame_phones = spoken.repeat(durations)[:frames]
 
-    time = np.arange(samples) / SAMPLE_RATE
-    pitch = voice.pitch * (
-        1 + 0.04 * np.sin(2 * np.pi * (rng.uniform(0.5, 2) * time + rng.random()))
-    )
-    buzz = np.diff(np.floor(pitch.cumsum() / SAMPLE_RATE), prepend=0)
-    voicing = np.interp(np.arange(samples), np.arange(frames) * hop, language.voicing[phone])
-    source = voicing * buzz / buzz.std() + (1 - voicing) * rng.standard_normal(samples)
-
-    hertz = np.fft.rfftfreq(window, 1 / SAMPLE_RATE)[:, None, None]
-    formants = language.formants[phone] * voice.formant_scale * rng.normal(1, 0.06, (frames, 3))
-    envelope = (1 / (1 + ((hertz - formants) / 90) ** 2)).sum(axis=2) * (phone != SILENCE)
-    hann = torch.hann_window(window, dtype=torch.float64)
-    spectrum = torch.stft(torch.from_numpy(source), window, hop, window=hann, return_complex=True)
-    speech = torch.istft(
-        spectrum * torch.from_numpy(envelope), window, hop, window=hann, length=samples
-    )
+    source = _source(voice.pitch, language.voicing[frame_phones], samples, rng)
+    formants = language.formants[frame_phones] * voice.formant_scale
+    formants = formants * rng.normal(1, 0.06, (frames, 3))
+    speech = _filter(source, formants, is_audible=frame_phones != SILENCE)
 
     # Noise and a changing level make one frame ambiguous, so that context has something to add.
-    noisy = speech.numpy() + rng.uniform(0.03, 0.06) * rng.standard_normal(samples)
-    nearest = np.rint(phones.label_centres(phones.label_count(samples)) / hop).astype(int)
-    return rng.uniform(0.1, 0.2) * noisy, phone[nearest]
+    noisy = speech + rng.uniform(0.03, 0.06) * rng.standard_normal(samples)
+    nearest_frames = np.rint(label_centres(label_count(samples)) / LABEL_HOP).astype(int)
+    return rng.uniform(0.1, 0.2) * noisy, frame_phones[nearest_frames]
+
+
+def _source(pitch: float, voicing: Floats, samples: int, rng: np.random.Generator) -> Floats:
+    """Mix pulses at a wavering `pitch` with noise [samples], by each frame's `voicing`."""
+    time = np.arange(samples) / SAMPLE_RATE
+    vibrato = np.sin(2 * np.pi * (rng.uniform(0.5, 2) * time + rng.random()))
+    hertz = pitch * (1 + 0.04 * vibrato)
+    pulses = np.diff(np.floor(hertz.cumsum() / SAMPLE_RATE), prepend=0)
+    share = np.interp(np.arange(samples), np.arange(len(voicing)) * LABEL_HOP, voicing)
+    source: Floats = share * pulses / pulses.std() + (1 - share) * rng.standard_normal(samples)
+    return source
+
+
+def _filter(source: Floats, formants: Floats, is_audible: NDArray[np.bool_]) -> Floats:
+    """Give each audible frame of `source` resonances at its `formants` [frames, 3], in hertz."""
+    hertz = np.fft.rfftfreq(LABEL_WINDOW, 1 / SAMPLE_RATE)[:, None, None]
+    resonances = 1 / (1 + ((hertz - formants) / 90) ** 2)
+    envelope = torch.from_numpy(resonances.sum(axis=2) * is_audible)
+    hann = torch.hann_window(LABEL_WINDOW, dtype=torch.float64)
+    spectrum = torch.stft(
+        torch.from_numpy(source), LABEL_WINDOW, LABEL_HOP, window=hann, return_complex=True
+    )
+    speech = torch.istft(
+        spectrum * envelope, LABEL_WINDOW, LABEL_HOP, window=hann, length=len(source)
+    )
+    return speech.numpy()

@@ -1,4 +1,4 @@
-"""From the labels as they are written to numbered classes."""
+"""The numbering of classes, from the labels as they are written."""
 
 import re
 from collections import Counter
@@ -14,49 +14,80 @@ from cpc.errors import InputError
 
 
 class Classes(NamedTuple):
+    """The classes of N items. An item may have several, which are then called its tags.
+
+    Attributes:
+        names: The sorted names of the classes.
+        labels: Each item's class [N], or NO_LABEL. With `label_sets`, it is a position in those.
+        label_sets: Each combination of classes that occurs, if any item has several.
+    """
+
     names: list[str]
-    labels: Integers  # Each item's class or NO_LABEL. With `label_sets`, it is a row of those.
-    label_sets: list[list[int]]  # Each combination of classes, if any item has several.
+    labels: Integers
+    label_sets: list[list[int]]
 
     @property
     def strata(self) -> Integers:
-        """What a split should keep in proportion: each item's class, or the rarest of its tags."""
+        """The strata [N], which a split keeps in proportion, are the classes or the rarest tags."""
         if not self.label_sets:
             return self.labels
         used = self.labels[self.labels != NO_LABEL]
         counts = Counter(tag for label in used for tag in self.label_sets[label])
-        rarest = [min(tags, key=counts.__getitem__) for tags in self.label_sets]
-        return np.array([*rarest, NO_LABEL])[self.labels]
+        rarest = [min(tags, key=lambda tag: counts[tag]) for tags in self.label_sets]
+        return np.array([*rarest, NO_LABEL])[self.labels]  # NO_LABEL, -1, picks the last entry.
 
 
 def number_classes(cells: Sequence[str | None], separator: str | None, source: object) -> Classes:
-    """A cell is cut into tags at `separator`. By default it is cut only if cells share a tag."""
-    tags = {cell: {cell} for cell in cells if cell is not None}
-    if separator != NO_COLUMN:
-        pattern = re.escape(separator) if separator else "[,;|]"
-        cut = {cell: {tag.strip(" []'\"") for tag in re.split(pattern, cell)} for cell in tags}
-        counts = Counter(tag for own in cut.values() for tag in own - {""})
-        if separator or max(counts.values(), default=0) > 1:  # A class may be "tench, Tinca tinca".
-            tags = {cell: own - {""} for cell, own in cut.items() if own != {""}}
-    names = sorted(set().union(*tags.values()))
+    """Number the classes that `cells` name.
+
+    Args:
+        cells: Each item's label as it was written, or None.
+        separator: What stands between the tags of a cell, or NO_COLUMN if cells have no tags. By
+            default, cells are cut at commas, semicolons and bars only if they then share a tag.
+        source: Where the labels come from, for messages.
+    """
+    tags_of = _cut_into_tags(cells, separator)
+    names = sorted(set().union(*tags_of.values()))
     if len(names) > MAX_CLASSES:
         raise InputError(f"{source} has over {MAX_CLASSES:,} classes; choose other labels.")
     require_one_spelling(names, "labels", source)
-    number = {name: position for position, name in enumerate(names)}
-    sets = {cell: tuple(sorted(map(number.__getitem__, own))) for cell, own in tags.items()}
-    rows = {own: row for row, own in enumerate(sorted(set(sets.values())))}
-    labels = np.array([rows[sets[cell]] if cell in sets else NO_LABEL for cell in cells], np.int64)
-    is_multi_label = any(len(own) > 1 for own in rows)
-    return Classes(names, labels, list(map(list, rows)) if is_multi_label else [])
+    numbers = {name: number for number, name in enumerate(names)}
+    set_of = {cell: tuple(sorted(numbers[tag] for tag in tags)) for cell, tags in tags_of.items()}
+    label_sets = sorted(set(set_of.values()))
+    positions = {label_set: position for position, label_set in enumerate(label_sets)}
+    labels = np.array(
+        [positions[set_of[cell]] if cell in set_of else NO_LABEL for cell in cells], np.int64
+    )
+    if all(len(label_set) == 1 for label_set in label_sets):
+        return Classes(names, labels, [])
+    return Classes(names, labels, [list(label_set) for label_set in label_sets])
 
 
 def require_one_spelling(names: Iterable[str], kind: str, source: object) -> None:
     """Refuse names such as Dog and dog, which would count as two classes or two speakers."""
     spellings: dict[str, str] = {}
     for name in names:
-        # A single letter's case may well mean something, as in a key or a phone.
+        # A single letter's case may well mean something, as in a musical key or a phone.
         key = name if len(name) == 1 else re.sub(r"(?<=\d)\.0+$", "", name).casefold()
-        if (other := spellings.setdefault(" ".join(key.split()), name)) != name:
+        other = spellings.setdefault(" ".join(key.split()), name)
+        if other != name:
             raise InputError(
                 f"{source} has the {kind} {other!r} and {name!r}; spell them alike, or rename one."
             )
+
+
+def _cut_into_tags(cells: Sequence[str | None], separator: str | None) -> dict[str, set[str]]:
+    """Return the tags of each distinct cell that has any."""
+    uncut = {cell: {cell} for cell in cells if cell is not None}
+    if separator == NO_COLUMN:
+        return uncut
+    pattern = re.escape(separator) if separator else "[,;|]"
+    cut = {}
+    for cell in uncut:
+        tags = {tag.strip(" []'\"") for tag in re.split(pattern, cell)} - {""}
+        if tags:
+            cut[cell] = tags
+    # Unless cells share a tag, a comma is part of a class's name, as in "tench, Tinca tinca".
+    counts = Counter(tag for tags in cut.values() for tag in tags)
+    is_any_shared = any(count > 1 for count in counts.values())
+    return cut if separator or is_any_shared else uncut

@@ -1,11 +1,13 @@
-"""What is known of one recording, image or sentence."""
+"""The facts about one recording, image or sentence, and how a table's row gives them."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cpc.data.files.tables import MISSING, Row, Table
+from cpc.data.files.parsing import Row
+from cpc.data.files.tables import MISSING, Table
+from cpc.data.files.text import parse_number
 from cpc.data.files.titles import FACTS, split_named_in
 from cpc.data.shards.manifest import SPLITS
 from cpc.errors import InputError
@@ -15,24 +17,44 @@ TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no":
 
 @dataclass(slots=True)
 class Item:
-    name: str  # By which lists and tables know it: usually its path within the source.
-    file: str = ""  # The path of the file on disk that holds it, from the source folder.
-    member: tuple[int, int] | None = None  # Its offset and size, if that file is a tar.
-    times: tuple[float, float] | None = None  # In seconds, if it is a part of a recording.
+    """One recording, image or sentence, with the facts that are known about it so far.
+
+    Attributes:
+        name: What lists and tables call it, usually its path within the source.
+        file: The path, from the source folder, of the file that holds it.
+        member: Its offset and size in bytes, if that file is a tar.
+        times: Its start and end in seconds, if it is a segment of a recording.
+        label: Its class or tags, as written.
+        speaker: The name of its speaker or subject.
+        group: A name that it shares with items that must stay in one split.
+        split: "train", "dev" or "test", if the data set says so.
+        fold: The name of its fold, if the data set says so.
+        text: Its transcript, or the sentence itself.
+    """
+
+    name: str
+    file: str = ""
+    member: tuple[int, int] | None = None
+    times: tuple[float, float] | None = None
     label: str | None = None
     speaker: str | None = None
-    group: str | None = None  # The items of a group, such as cuts of one recording, stay together.
+    group: str | None = None
     split: str | None = None
     fold: str | None = None
     text: str | None = None
 
     @property
+    def folder(self) -> str:
+        """The folder is the part of the name before its last slash, and may be empty."""
+        return self.name.rpartition("/")[0]
+
+    @property
     def origin(self) -> str | None:
-        """What it shares with the items that should lie on its side: a group, or a recording."""
+        """The origin is its group or its uncut recording. Items of one origin share a split."""
         return self.group or (self.file if self.times else None)
 
     def learn(self, facts: Mapping[str, str | None], where: object) -> None:
-        """Take each fact that is not None. Two sources that disagree are an error."""
+        """Record `facts`, by role. One that contradicts a known fact is an error at `where`."""
         for role, value in facts.items():
             known = getattr(self, role)
             if known is None:
@@ -47,13 +69,15 @@ class Item:
         """Give a segment its recording's file, split and fold, and any other fact that it lacks."""
         self.file = whole.file
         self.learn({"split": whole.split, "fold": whole.fold}, whole.name)
-        for role in "label", "speaker", "group":
-            setattr(self, role, getattr(self, role) or getattr(whole, role))
+        self.label = self.label or whole.label
+        self.speaker = self.speaker or whole.speaker
+        self.group = self.group or whole.group
 
 
 def parse_times(start: str, end: str, where: str) -> tuple[float, float]:
+    """Parse the start and end of a segment, in seconds, with a decimal point or comma."""
     try:
-        times = float(start.replace(",", ".")), float(end.replace(",", "."))
+        times = parse_number(start), parse_number(end)
     except ValueError:
         times = math.nan, math.nan
     if not 0 <= times[0] < times[1] < math.inf:
@@ -64,20 +88,29 @@ def parse_times(start: str, end: str, where: str) -> tuple[float, float]:
 def facts_of(
     table: Table, row: Row, columns: Mapping[str, int], codes: Sequence[str] = ()
 ) -> dict[str, str | None]:
-    """What `row` says in the `columns` of each role. `codes` stand for train, dev and test."""
+    """Return the facts in `row`, by role. `codes` are the user's words for train, dev and test."""
     cells = {role: row.cells[columns[role]] for role in FACTS if role in columns}
     facts = {role: None if cell in MISSING else cell for role, cell in cells.items()}
-    if fold := facts.get("fold"):
+    fold = facts.get("fold")
+    if fold:  # Fold_01, 01 and 1.0 all mean fold 1.
         facts["fold"] = re.sub(r"(?i)^(?:fold[ _-]?)?0*(\d+)(\.0+)?$", r"\1", fold)
-    if word := facts.get("split"):
+    word = facts.get("split")
+    if word:
         title = table.titles[columns["split"]]
-        facts["split"] = dict(zip(codes, SPLITS, strict=False)).get(word) or split_named_in(word)
-        if (titled := split_named_in(title)) and word.lower() in TRUTH:
-            opposite = "test" if titled == "train" else "train"
-            facts["split"] = titled if TRUTH[word.lower()] else opposite
+        facts["split"] = _parse_split(word, title, codes)
         if facts["split"] is None:
             raise InputError(
                 f"{table.where(row)}: {word!r} in the column {title!r} is not train, dev or test; "
                 "say which is which with --split_codes."
             )
     return facts
+
+
+def _parse_split(word: str, title: str, codes: Sequence[str]) -> str | None:
+    """Return the split that `word` stands for in the column with `title`."""
+    split_in_title = split_named_in(title)
+    if split_in_title and word.lower() in TRUTH:  # The column is a flag, such as is_valid.
+        if TRUTH[word.lower()]:
+            return split_in_title
+        return "test" if split_in_title == "train" else "train"
+    return dict(zip(codes, SPLITS, strict=False)).get(word) or split_named_in(word)

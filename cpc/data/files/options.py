@@ -9,7 +9,7 @@ from cpc.data.shards.manifest import SPLITS
 
 
 def add_catalogue_options(parser: ArgumentParser, roles: Sequence[str]) -> None:
-    """`roles` are those of the columns that apply to this kind of data."""
+    """Add the options of a `Catalogue`, given the `roles` that apply to this kind of data."""
     add = parser.add_argument_group("labels and speakers").add_argument
     add("--labels", type=Path, action="append", default=[], metavar="TABLE", help="may be repeated")
     add("--pattern", help="read them from names, as in '{label}_{speaker}_*'")
@@ -33,4 +33,5 @@ def add_catalogue_options(parser: ArgumentParser, roles: Sequence[str]) -> None:
 
 
 def wants_draw(options: Namespace) -> bool:
+    """Return whether the user asked for a drawn split instead of the data set's own."""
     return bool(options.by_speaker or options.by_file or options.seed is not None)

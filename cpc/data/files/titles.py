@@ -2,7 +2,7 @@
 
 import re
 
-# The titles of each role's column, without case or punctuation. Each role's own name comes first.
+# Each role's column may have these titles, ignoring case and punctuation. Its own name comes first.
 TITLES = {
     "file": "file filename filepath path fname name id idx index wav audio audiofile audiopath "
     "audiofilename slicefilename clip image img imageid imagename imagepath imageindex uttid",
@@ -17,7 +17,7 @@ TITLES = {
     "end": "end endtime offset stop",
     "text": "text sentence transcript transcription review question headline tweet utterance",
 }
-FACTS = ("label", "speaker", "group", "split", "fold", "text")  # The roles that an Item holds.
+FACTS = ("label", "speaker", "group", "split", "fold", "text")  # An Item holds these roles.
 ROLES = {title: role for role, titles in TITLES.items() for title in titles.split()}
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
@@ -32,19 +32,20 @@ def words_of(text: str) -> list[str]:
 
 
 def split_named_in(text: str) -> str | None:
-    """The one split whose word `text` holds, as dev-clean does."""
+    """Return the split that `text` mentions, as dev-clean does, or None unless there is one."""
     splits = {SPLIT_WORDS[word] for word in words_of(text) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
 def plain_title(title: str) -> str:
+    """Return `title` without case, spaces or punctuation, the form in which titles compare."""
     return re.sub(r"[\W_]+", "", title).casefold()
 
 
 def role_of(title: str) -> str | None:
-    """What a column holds. Any title that speaks of a split or a fold has that role."""
+    """Return the role of a column. Any title that mentions a split or a fold has that role."""
     words = [word for word in words_of(title) if word != "is"]
-    if len(words) == 1 and words[0] in SPLIT_WORDS:  # As in is_valid.
+    if len(words) == 1 and words[0] in SPLIT_WORDS:  # An example is is_valid.
         return "split"
     mentioned = next((word for word in words if word in ("split", "fold")), None)
     return ROLES.get(plain_title(title), mentioned)

@@ -1,4 +1,4 @@
-"""The images under a folder, be they files, or members of tars that may lie within tars."""
+"""The search for images under a folder: files, and members of tars that may be nested."""
 
 import re
 import tarfile
@@ -13,7 +13,7 @@ from cpc.data.images.pixels import IMAGE_SUFFIXES
 from cpc.data.loading.streaming.tars import MAX_MEMBER_BYTES, StrictHeader
 from cpc.errors import InputError
 
-# These are named and counted like corrupt files, and not passed over in silence.
+# Formats that cannot be decoded are included, to be reported like corrupt files.
 SUFFIXES = (*IMAGE_SUFFIXES, ".jpe", ".jfif", ".heic", ".heif", ".avif", ".jp2", ".jxl")
 PACKED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _MASK_ENDING = re.compile(r"(?i)[ _-](mask|segmentation)([ _-]\d)?(?=$|\.)")
@@ -21,11 +21,39 @@ _MASK = re.compile(  # A folder called mask may well be a class.
     r"(?i)(^|/)(masks|trimaps|annotations|segmentation\w*|ground_?truth|gt|labels)/|"
     + _MASK_ENDING.pattern.removeprefix("(?i)")
 )
-_DISTRIBUTED = re.compile(r"ILSVRC\d+_img_(train|val|test)(_v\d+)?/")
+_IMAGENET_FOLDER = re.compile(r"ILSVRC\d+_img_(train|val|test)(_v\d+)?/")
+
+
+def find_images(source: Path) -> tuple[list[Item], list[str]]:
+    """Return the images under `source`, sorted by name, and the paths of all other files.
+
+    An unpacked copy replaces the member of a tar that has the same name.
+    """
+    if not source.is_dir():
+        raise InputError(
+            f"{source} is not a folder; give the folder that holds the images or tars."
+        )
+    paths = find_files(source, ("",))
+    images: dict[str, Item] = {}
+    for path in _ending_in(paths, (".tar",)):
+        with (source / path).open("rb") as file:
+            for image in _images_in_tar(file, source, path, name=path, offset=0):
+                images[image.name] = image
+    for path in _ending_in(paths, SUFFIXES):
+        name = _shorten_imagenet_folders(path)
+        images[name] = Item(name, file=path)
+    if not images:
+        packed = _ending_in(paths, PACKED)
+        advice = f"unpack {packed[0]} first" if packed else "give a folder of JPEG or PNG files"
+        raise InputError(f"{source} holds no images; {advice}.")
+    others = [path for path in paths if not path.lower().endswith((*SUFFIXES, ".tar"))]
+    return [images[name] for name in sorted(images)], others
 
 
 def read_image(source: Path, item: Item) -> bytes:
-    if not (path := source / item.file).exists():
+    """Read the bytes of an image that `find_images` found, from its own file or from a tar."""
+    path = source / item.file
+    if not path.exists():
         raise InputError("is a link to nothing")
     offset, size = item.member or (0, path.stat().st_size)
     if size > MAX_MEMBER_BYTES:
@@ -35,53 +63,42 @@ def read_image(source: Path, item: Item) -> bytes:
         return file.read(size)
 
 
-def find_images(source: Path) -> tuple[list[Item], list[str]]:
-    """The images, sorted by name, and all other files. An unpacked copy replaces a tar's member."""
-    if not source.is_dir():
-        raise InputError(
-            f"{source} is not a folder; give the folder that holds the images or tars."
-        )
-    paths = find_files(source, ("",))
-    found: dict[str, Item] = {}
-    for path in (each for each in paths if each.lower().endswith(".tar")):
-        with (source / path).open("rb") as file:
-            found |= {each.name: each for each in _members(file, source, path, path, 0)}
-    for path in (each for each in paths if each.lower().endswith(SUFFIXES)):
-        name = _plain(path)
-        found[name] = Item(name, path)
-    if not found:
-        packed = next((each for each in paths if each.lower().endswith(PACKED)), None)
-        advice = f"unpack {packed} first" if packed else "give a folder of JPEG or PNG files"
-        raise InputError(f"{source} holds no images; {advice}.")
-    others = [path for path in paths if not path.lower().endswith((*SUFFIXES, ".tar"))]
-    return [found[name] for name in sorted(found)], others
-
-
 def find_masks(names: Sequence[str]) -> set[str]:
-    """The images that are named as the mask of another, by their folder or their own ending."""
-    stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
+    """Return the images that are segmentation masks of others, by their folder or name's ending."""
     suspects = {name for name in names if _MASK.search(name)}
     if not suspects:
         return set()
-    pictures = Counter(stems[name] for name in names if name not in suspects)
-    masks = Counter(_MASK_ENDING.sub("", stems[name]) for name in suspects)
-    # Where several classes all have a 1.png, the one in masks/ is a picture of a mask.
-    return {
-        name
-        for name in suspects
-        if pictures[stem := _MASK_ENDING.sub("", stems[name])]
-        and (stem != stems[name] or pictures[stem] <= masks[stem])
-    }
+    stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
+    masked_stems = {name: _MASK_ENDING.sub("", stems[name]) for name in suspects}
+    picture_counts = Counter(stems[name] for name in names if name not in suspects)
+    mask_counts = Counter(masked_stems.values())
+    masks = set()
+    for name, stem in masked_stems.items():
+        has_mask_ending = stem != stems[name]
+        # Where several classes all have a 1.png, the one in masks/ is a picture of a mask.
+        if picture_counts[stem] and (has_mask_ending or picture_counts[stem] <= mask_counts[stem]):
+            masks.add(name)
+    return masks
 
 
-def _plain(path: str) -> str:
+def _ending_in(paths: Sequence[str], suffixes: tuple[str, ...]) -> list[str]:
+    return [path for path in paths if path.lower().endswith(suffixes)]
+
+
+def _shorten_imagenet_folders(path: str) -> str:
     """Call ILSVRC2012_img_train just train, so that it and an unpacked train/ are one folder."""
-    return _DISTRIBUTED.sub(r"\1/", path)
+    return _IMAGENET_FOLDER.sub(r"\1/", path)
 
 
-def _members(file: IO[bytes], source: Path, path: str, name: str, offset: int) -> Iterator[Item]:
-    """Those of the tar called `name`, which `file` reads from `offset` in `path`."""
-    place = PurePosixPath(name)
+def _images_in_tar(
+    file: IO[bytes], source: Path, path: str, *, name: str, offset: int
+) -> Iterator[Item]:
+    """Yield the images in a tar, and in any tars within it, named as if all were unpacked.
+
+    `file` reads the tar called `name`, which starts `offset` bytes into the file at `path`.
+    """
+    tar_path = PurePosixPath(name)
+    folder = name[: -len(".tar")]
     try:
         with tarfile.open(fileobj=file, mode="r:", tarinfo=StrictHeader) as archive:
             for member in archive:
@@ -89,14 +106,18 @@ def _members(file: IO[bytes], source: Path, path: str, name: str, offset: int) -
                 if member.isdir() or any(part.startswith(".") for part in parts):
                     continue
                 # `tar cf train.tar train` repeats the tar's own name within it.
-                inner = _plain("/".join([name[:-4], *parts[parts[0] == place.stem :]]))
+                if parts[0] == tar_path.stem:
+                    parts = parts[1:]
+                inner_name = _shorten_imagenet_folders("/".join([folder, *parts]))
                 start = offset + member.offset_data
-                if inner.lower().endswith(SUFFIXES):
-                    yield Item(inner, path, (start, member.size))
-                elif inner.lower().endswith(".tar") and (tar := archive.extractfile(member)):
-                    yield from _members(tar, source, path, inner, start)
+                if inner_name.lower().endswith(SUFFIXES):
+                    yield Item(inner_name, file=path, member=(start, member.size))
+                elif inner_name.lower().endswith(".tar"):
+                    tar = archive.extractfile(member)
+                    if tar:
+                        yield from _images_in_tar(tar, source, path, name=inner_name, offset=start)
     except tarfile.TarError as error:
-        within = "" if name == path else f", at {place.name},"
+        within = "" if name == path else f", at {tar_path.name},"
         raise InputError(
             f"{source / path}{within} is cut short, or is no uncompressed tar; copy it again."
         ) from error

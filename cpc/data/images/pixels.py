@@ -1,4 +1,4 @@
-"""Image files as RGB."""
+"""The decoding and cropping of image files as RGB, and their storage in shards."""
 
 import io
 from contextlib import suppress
@@ -13,9 +13,9 @@ from PIL import Image, ImageOps
 from cpc.data.shards import Shards
 from cpc.errors import InputError
 
-MEMBERS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}  # The formats that shards hold.
+MEMBERS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}  # Shards hold these formats.
 IMAGE_SUFFIXES = (".jpg", ".png", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
-# Named formats only: for some others Pillow would start an outside program.
+# Only these formats are opened, since for some others Pillow would start an outside program.
 FORMATS = (*MEMBERS, "BMP", "TIFF", "GIF", "PPM")
 MAX_PIXELS = 80_000_000
 JPEG_QUALITY = 95
@@ -23,7 +23,7 @@ Pixels = NDArray[np.uint8]
 
 
 def decode(content: bytes, *, at_least: int | None = None) -> Image.Image:
-    """Upright 8-bit RGB, whatever the file's mode and name.
+    """Decode an image file as upright 8-bit RGB, whatever its mode and name.
 
     With `at_least`, a JPEG is decoded at a half, quarter or eighth if both sides stay that long.
     """
@@ -38,14 +38,16 @@ def decode(content: bytes, *, at_least: int | None = None) -> Image.Image:
 
 
 def crop(content: bytes, *, size: int, resize: int, place: tuple[float, float]) -> Pixels:
-    """A square [size, size, 3] of the image, as if its shorter side were first scaled to `resize`.
+    """Cut a square [size, size, 3] from an image, as if its shorter side were scaled to `resize`.
 
-    `place`, across and down from 0 to under 1, says where.
+    `place` is the square's position across and down the image, each from 0 to under 1.
     """
     pixels = _pixels(content, at_least=resize)
     height, width, _ = pixels.shape
     side = max(1, round(min(height, width) * size / resize))
-    left, top = int(place[0] * (width - side + 1)), int(place[1] * (height - side + 1))
+    across, down = place
+    left = int(across * (width - side + 1))
+    top = int(down * (height - side + 1))
     square = pixels[top : top + side, left : left + side]
     if side == size:
         return square
@@ -56,7 +58,10 @@ def crop(content: bytes, *, size: int, resize: int, place: tuple[float, float]) 
 
 
 def as_member(content: bytes, *, resize: int | None) -> dict[str, bytes]:
-    """Check a file, and give it as a shard's member: unchanged, unless large or a rare format."""
+    """Check an image file, and return it as a sample's one member, by extension.
+
+    The bytes are unchanged, unless the format is rare or the shorter side exceeds `resize`.
+    """
     file = _open(content)
     kind = "JPEG" if file.format == "MPO" else file.format  # Cameras append a preview to a JPEG.
     is_large = resize is not None and min(file.size) > resize
@@ -65,23 +70,27 @@ def as_member(content: bytes, *, resize: int | None) -> dict[str, bytes]:
     if kind in MEMBERS and not is_large:
         return {MEMBERS[kind]: content}
     if resize and is_large:
-        width, height = (round(side * resize / min(image.size)) for side in image.size)
+        width = round(image.width * resize / min(image.size))
+        height = round(image.height * resize / min(image.size))
         image = image.resize((width, height), Image.Resampling.BICUBIC)
-    kind, stored = "JPEG" if kind == "JPEG" else "PNG", io.BytesIO()
+    kind = "JPEG" if kind == "JPEG" else "PNG"
+    stored = io.BytesIO()
     image.info = {}  # A colour profile or transparency would describe the file as it was.
     image.save(stored, kind, quality=JPEG_QUALITY, compress_level=1)
     return {MEMBERS[kind]: stored.getvalue()}
 
 
 def read(shards: Shards, item: int) -> bytes:
+    """Read the image file of `item`, in whichever format it is stored."""
     row = shards.index[item]
-    return shards.read(item, next(each for each in MEMBERS.values() if row[f"{each}_size"]))
+    stored = next(extension for extension in MEMBERS.values() if row[f"{extension}_size"])
+    return shards.read(item, stored)
 
 
 def _pixels(content: bytes, *, at_least: int) -> Pixels:
-    """As `decode`. A plain JPEG goes straight to an array, which spares Pillow's two copies."""
+    """Decode to [height, width, 3]. An upright JPEG bypasses Pillow, which saves two copies."""
     if b"Exif\0\0" not in content and b"tiff:Orientation" not in content:
-        with suppress(ValueError, KeyError):  # Not a JPEG, or one that Pillow must judge.
+        with suppress(ValueError, KeyError):  # It is no JPEG, or one that Pillow must judge.
             height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
             if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS:
                 sides = {"min_height": at_least, "min_width": at_least, "min_factor": 2}
@@ -91,7 +100,7 @@ def _pixels(content: bytes, *, at_least: int) -> Pixels:
 
 
 def _open(content: bytes) -> Image.Image:
-    """Reads the header alone."""
+    """Open an image file, and read only its header."""
     try:
         file = Image.open(io.BytesIO(content), formats=FORMATS)
         if file.width * file.height > MAX_PIXELS:
