@@ -11,8 +11,9 @@ from cpc.data.shards.manifest import SPLITS
 
 
 def catalogue_of(source, names, *arguments):
-    corpus.add_arguments(parser := ArgumentParser())
-    options = parser.parse_args([str(each) for each in (source, "unused", *arguments)])
+    parser = ArgumentParser()
+    corpus.add_arguments(parser)
+    options = parser.parse_args([str(argument) for argument in (source, "unused", *arguments)])
     catalogue = Catalogue([Item(name, name) for name in names], options, decoding.SUFFIXES)
     catalogue.read_paths("label" if options.class_folders else "speaker", corpus.KNOWN_PATTERNS)
     catalogue.read_tables(options.labels, find_files(source, ("",)))
@@ -21,7 +22,7 @@ def catalogue_of(source, names, *arguments):
 
 
 def facts(catalogue, role):
-    return {item.name: value for item in catalogue.items if (value := getattr(item, role))}
+    return {item.name: getattr(item, role) for item in catalogue.items if getattr(item, role)}
 
 
 def splits_of(source, names, *arguments):

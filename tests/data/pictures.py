@@ -13,7 +13,8 @@ from cpc.data.shards import Shards
 
 def encoded(image, kind="PNG", **options):
     image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    image.save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -29,7 +30,8 @@ def write(folder, contents):
 
 
 def tar(contents, mode="w"):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode) as archive:
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
         for name, content in contents.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
@@ -58,4 +60,6 @@ def labelled_levels(shards, split):
     classes = [*shards.manifest.classes.get("label", []), None]
     items = shards.items(split)
     levels = (pixels.decode(pixels.read(shards, item)).getpixel((0, 0))[0] for item in items)
-    return dict(zip(levels, (classes[each] for each in shards.index["label"][items]), strict=True))
+    return dict(
+        zip(levels, (classes[label] for label in shards.index["label"][items]), strict=True)
+    )

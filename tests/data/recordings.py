@@ -32,10 +32,12 @@ def waveforms(shards):
 
 def textgrid(**tiers):
     """Praat's short text form of interval tiers, each a list of (start, end, label)."""
-    end = max(each[-1][1] for each in tiers.values())
+    end = max(intervals[-1][1] for intervals in tiers.values())
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", 0, end, "<exists>"]
     lines.append(len(tiers))
     for name, intervals in tiers.items():
         lines += ['"IntervalTier"', f'"{name}"', 0, end, len(intervals)]
-        lines += [each for start, stop, label in intervals for each in (start, stop, f'"{label}"')]
+        lines += [
+            field for start, stop, label in intervals for field in (start, stop, f'"{label}"')
+        ]
     return "\n".join(map(str, lines))

@@ -17,7 +17,7 @@ def write_books(folder, books=4, sentences=150):
             f"The {links[n]} {rng.choice(WORDS[30:])} to {links[n + 1]}s." for n in range(sentences)
         ]
         paragraphs = (" ".join(lines[first : first + 10]) for first in range(0, sentences, 10))
-        text = "\n\n".join(textwrap.fill(each, 37) for each in paragraphs)
+        text = "\n\n".join(textwrap.fill(paragraph, 37) for paragraph in paragraphs)
         (folder / f"book{book}.txt").write_text(text)
 
 
@@ -32,7 +32,7 @@ def labelled(count=60):
 def write_sets(folder):
     folder.mkdir()
     for suffix, label in ("neg", "a"), ("pos", "b"):
-        lines = [text for text, own in labelled() if own == label]
+        lines = [text for text, given in labelled() if given == label]
         (folder / f"rt-polarity.{suffix}").write_bytes(
             "\n".join([*lines, "", "é\x85 x"]).encode("latin-1")
         )

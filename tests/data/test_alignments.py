@@ -19,7 +19,7 @@ FRAMES = ["(blank)"] * 2 + ["AH0"] * 3 + ["ʃ"] * 3  # Their centres are 12.5 ms
 
 def per_frame(path, recording=FILES[0], samples=1600, **options):
     classes, of = read_alignments(path, Names(FILES, SUFFIXES), **options)
-    return [classes[each] if each >= 0 else None for each in of[recording].per_frame(samples)]
+    return [classes[number] if number >= 0 else None for number in of[recording].per_frame(samples)]
 
 
 @pytest.mark.parametrize("line", ["take 2 0 7 7", "take 2\t0\t7\t7\t\t", '"take 2",0,7,7'])
@@ -90,7 +90,7 @@ def test_ctm_leaves_its_gaps_unlabelled(tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 90), st.integers(0, 30), st.integers(0, 2)), min_size=1))
 def test_a_frame_has_a_label_only_if_its_intervals_agree(intervals):
     times = np.array([(start, start + length) for start, length, _ in intervals]) / 1000
-    labels = np.array([each[2] for each in intervals], np.int16)
+    labels = np.array([interval[2] for interval in intervals], np.int16)
     got = phones.Timed(labels, times, labels < 0).per_frame(2000)
     for frame, label in enumerate(got):
         covering = {c for a, length, c in intervals if a <= 10 * frame + 12.47 < a + length}
@@ -100,7 +100,9 @@ def test_a_frame_has_a_label_only_if_its_intervals_agree(intervals):
 def test_real_textgrids(real_data, tmp_path):
     folder = real_data / "textgrids"
     short, long = (read_textgrid(folder / f"{n}.TextGrid", ()) for n in ("mary", "mary_longfile"))
-    assert [each.label for each in short] == [each.label for each in long] and len(short) == 16
+    assert [interval.label for interval in short] == [interval.label for interval in long] and len(
+        short
+    ) == 16
     for name in "FR001_5", "bobby_phones_elan", "mfa_test":
         assert len(read_textgrid(folder / f"{name}.TextGrid", ())) > 10
     with pytest.raises(InputError, match="Gary Salvi - phone"):
@@ -128,7 +130,8 @@ def test_a_textgrids_times_may_be_negative_or_have_exponents(tmp_path):
     lines = [f'intervals [1]:\nxmin = {a} \nxmax = {b} \ntext = "{c}"' for a, b, c in entries]
     head = "xmin = -0.3\nxmax = 1\ntiers? <exists>\nsize = 1\nitem []:\nitem [1]:\n"
     tier = 'class = "IntervalTier"\nname = "phones"\nxmin = -0.3\nxmax = 1\nintervals: size = 2\n'
-    (path := tmp_path / "a.TextGrid").write_text(head + tier + "\n".join(lines))
+    path = tmp_path / "a.TextGrid"
+    path.write_text(head + tier + "\n".join(lines))
     assert read_textgrid(path, ()) == entries
     path.write_text(head + tier + lines[0])
     with pytest.raises(InputError, match="no whole TextGrid"):

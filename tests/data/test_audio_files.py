@@ -28,7 +28,8 @@ def chirp(seconds, rate):
 
 
 def encoded(samples, rate, kind, **options):
-    soundfile.write(file := io.BytesIO(), samples, rate, format=kind, **options)
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format=kind, **options)
     return file.getvalue()
 
 
@@ -39,7 +40,8 @@ class Pipe(io.BytesIO):
 
 def recorded(samples, kind, codec, *, to_pipe=False):
     """A file as FFmpeg writes it, at a variable rate where it can."""
-    with av.open(file := Pipe() if to_pipe else io.BytesIO(), "w", format=kind) as container:
+    file = Pipe() if to_pipe else io.BytesIO()
+    with av.open(file, "w", format=kind) as container:
         stream = container.add_stream(codec, rate=16000, layout="mono")
         if codec == "libmp3lame":
             stream.codec_context.qscale, stream.codec_context.global_quality = True, 200
@@ -172,7 +174,8 @@ def test_a_folder_as_it_really_is(tmp_path, capsys, refusal):
     names = ["Ana María/tomas 1.2.WAV", "话者/001.Flac", "话者/deep/er/001.sph", "loose.mp3"]
     names.append(os.fsdecode(b"caf\xe9/001.wav"))  # From an old zip file.
     for number, name in enumerate(names):
-        (path := tmp_path / "audio" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / "audio" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         kind = path.suffix[1:].upper().replace("SPH", "NIST")
         path.write_bytes(encoded(number * tone(4000) / 4, 16000, kind))
     for name in "notes.txt", "Thumbs.db", ".hidden.wav", "__MACOSX/x.wav", "话者/memo.m4a":

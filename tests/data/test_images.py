@@ -137,7 +137,7 @@ def test_a_crop_is_that_of_the_scaled_image(sides, place):
 
 def test_crops_differ_by_step_and_not_by_how_ranks_share_the_batch(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(4, 40, 50, 3), dtype=np.uint8)
-    shards = prepare(tmp_path, {f"{n}.png": encoded(each) for n, each in enumerate(noise)})
+    shards = prepare(tmp_path, {f"{n}.png": encoded(image) for n, image in enumerate(noise)})
 
     def batch(number, **options):
         return Batches(shards, np.arange(4), ImageCrops(8, 40), seed=0, **options)[number].inputs

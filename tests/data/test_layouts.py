@@ -147,7 +147,8 @@ def test_tables_of_labels_that_are_named_for_their_splits_give_the_split(tmp_pat
     for name, file in ("train_data", "a"), ("valid_data", "b"), ("test_data", "c"):
         (tmp_path / f"{name}.csv").write_text(f"file,label\n{file},x")
     tables = [f"--labels={path}" for path in tmp_path.glob("*.csv")]
-    (source := tmp_path / "audio").mkdir()
+    source = tmp_path / "audio"
+    source.mkdir()
     assert list(splits_of(source, ["a.wav", "b.wav", "c.wav"], *tables).values()) == [
         "train",
         "dev",

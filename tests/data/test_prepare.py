@@ -56,7 +56,7 @@ def test_equal_and_dotted_names_stay_apart_also_for_webdataset(tmp_path):
         write(tmp_path / "audio" / name, np.full(500, number / 8))
     (tmp_path / "audio/b/._take.1.wav").write_bytes(b"a resource fork")
     shards = prepare(tmp_path)
-    assert {name: each[0] * 8 for name, each in waveforms(shards).items()} == dict(
+    assert {name: waveform[0] * 8 for name, waveform in waveforms(shards).items()} == dict(
         zip(names, [1, 2, 3, 4], strict=True)
     )
     assert shards.manifest.classes == {"speaker": ["a", "b"]}

@@ -25,7 +25,8 @@ def devkit():
     """Its numbers, like the real one's, do not follow the sorted folders."""
     rows = [(1, "n02"), (2, "n03"), (3, "n01"), (4, "n99")]
     table = np.array(rows, dtype=[("ILSVRC2012_ID", object), ("WNID", object)])[:, None]
-    scipy.io.savemat(meta := io.BytesIO(), {"synsets": table})
+    meta = io.BytesIO()
+    scipy.io.savemat(meta, {"synsets": table})
     folder = "ILSVRC2012_devkit_t12/data"
     return {
         f"{folder}/meta.mat": meta.getvalue(),
@@ -49,16 +50,16 @@ SOURCES = {
         "ILSVRC2012_img_test_v10102019.tar": tar({"test/a.JPEG": plain(250)}),
         "ILSVRC2012_devkit_t12.tar.gz": tar(devkit(), "w:gz"),
     },
-    "class tars": {f"train/{name}": each for name, each in CLASS_TARS.items()}
-    | {f"val/{name}": each for name, each in FLAT.items()}
+    "class tars": {f"train/{name}": content for name, content in CLASS_TARS.items()}
+    | {f"val/{name}": content for name, content in FLAT.items()}
     | devkit(),
     "unpacked beside its tars": FLAT_FOLDER
     | {"ILSVRC2012_img_train.tar": tar(CLASS_TARS), "ILSVRC2012_img_val.tar": tar(FLAT)}
     | devkit(),
     "a tar of the folder": {"train.tar": tar(TRAIN_FILES), "val.tar": tar(FLAT)} | devkit(),
-    "wrapped": {f"set/{name}": each for name, each in FLAT_FOLDER.items()}
+    "wrapped": {f"set/{name}": content for name, content in FLAT_FOLDER.items()}
     | {"set/val.csv": lines("7,val/{name},{label}", ",file,class\n")},
-    "doubly nested": {f"seg_train/seg_{name}": each for name, each in TRAIN_FILES.items()}
+    "doubly nested": {f"seg_train/seg_{name}": content for name, content in TRAIN_FILES.items()}
     | {f"seg_test/seg_test/{c}/{n}.png": plain(n) for n, c in TEST.items()}
     | {"seg_pred/seg_pred/a.png": plain(250)},
     "kaggle": FLAT_FOLDER
@@ -79,7 +80,7 @@ def test_each_form_of_a_labelled_set_gives_the_same_labels(form, tmp_path):
 
 
 def test_a_part_of_the_validation_set_keeps_its_own_lines(tmp_path):
-    files = {name: each for name, each in FLAT_FOLDER.items() if "00000002" not in name}
+    files = {name: content for name, content in FLAT_FOLDER.items() if "00000002" not in name}
     want = {level: label for level, label in TEST.items() if level != 102}
     assert labelled_levels(prepare(tmp_path, files | devkit()), "test") == want
 
@@ -144,7 +145,7 @@ def test_class_folders_alone_are_split_by_class_and_shuffled(tmp_path):
     samples = list(
         webdataset.WebDataset(str(shards.folder / "test-000001.tar"), shardshuffle=False)
     )
-    assert {each["png"] for each in samples} == set(map(plain, test))
+    assert {sample["png"] for sample in samples} == set(map(plain, test))
 
 
 @pytest.mark.parametrize(("folders", "options"), [("..", []), ("aa", []), ("ab", ["--unlabelled"])])
@@ -264,8 +265,8 @@ def test_a_class_called_masks_is_kept_where_all_classes_number_their_files(tmp_p
 
 
 def test_a_nested_copy_of_the_whole_set_is_left_out(tmp_path):
-    files = {f"set/{name}": each for name, each in SOURCES["folders"].items()}
-    shards = prepare(tmp_path, files | {f"set/{name}": each for name, each in files.items()})
+    files = {f"set/{name}": content for name, content in SOURCES["folders"].items()}
+    shards = prepare(tmp_path, files | {f"set/{name}": content for name, content in files.items()})
     assert (labelled_levels(shards, "train"), labelled_levels(shards, "test")) == (TRAIN, TEST)
     assert len(shards.manifest.left_out) == 10
 

@@ -56,8 +56,8 @@ def test_with_no_labels_the_split_is_seeded_and_covers_every_speaker(tmp_path):
         draws.append(names_by_split(prepare(tmp_path, *options)))
         shutil.rmtree(tmp_path / "shards")
     assert draws[0] == draws[1] != draws[2]
-    assert [len(each) for each in draws[0].values()] == [80, 10, 10]
-    assert all(len({name[0] for name in each}) == 10 for each in draws[0].values())
+    assert [len(names) for names in draws[0].values()] == [80, 10, 10]
+    assert all(len({name[0] for name in names}) == 10 for names in draws[0].values())
 
 
 def test_shards_mix_their_speakers(tmp_path):
@@ -111,8 +111,8 @@ def test_copies_of_every_file_leave_the_shares_as_they_are(tmp_path):
     for path in list(tmp_path.rglob("*.wav")):
         shutil.copy(path, path.with_stem(f"{path.stem} - Copy"))
     shards = prepare(tmp_path)
-    assert [len(each) for each in names_by_split(shards).values()] == [32, 4, 4]
-    assert [len({*shards.index["length"][shards.items(each)]}) for each in SPLITS] == [16, 2, 2]
+    assert [len(names) for names in names_by_split(shards).values()] == [32, 4, 4]
+    assert [len({*shards.index["length"][shards.items(split)]}) for split in SPLITS] == [16, 2, 2]
 
 
 def test_the_faults_of_a_data_sets_own_split_are_named_and_kept(tmp_path, capsys):

@@ -21,7 +21,7 @@ def sides_of(keys, *sides):
     places = {}
     for key, *place in zip(keys, *sides, strict=True):
         places.setdefault(key, set()).add(tuple(place))
-    return max(len(own) for key, own in places.items() if key is not None)
+    return max(len(parts) for key, parts in places.items() if key is not None)
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.none() | st.integers(0, 9)), min_size=1))
@@ -91,7 +91,7 @@ def test_folds_are_as_even_as_those_of_scikit_learn(seed):
 
     def worst(folds):
         shares = [np.bincount(folds[strata == kind], minlength=5) for kind in range(3)]
-        return max(np.abs(own / own.sum() - 0.2).max() for own in shares)
+        return max(np.abs(counts / counts.sum() - 0.2).max() for counts in shares)
 
     assert worst(deal(strata, units, parts=5, seed=seed)) < worst(theirs) + 0.02
 

@@ -17,7 +17,8 @@ SUFFIXES = (".wav", ".flac")
 
 
 def read(tmp_path, text, *options, encoding="utf-8", role="label"):
-    (path := tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    path = tmp_path / "labels.csv"
+    path.write_bytes(text.encode(encoding))
     return facts(catalogue_of(tmp_path, [*LABELS, "b/04.wav"], "--labels", path, *options), role)
 
 
@@ -102,7 +103,8 @@ def test_a_split_column_has_many_forms(tmp_path, title, cells):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, texts, delimiter, quoting):
-    with (path := tmp_path_factory.mktemp("table") / "t").open("w", newline="") as file:
+    path = tmp_path_factory.mktemp("table") / "t"
+    with path.open("w", newline="") as file:
         rows = [["label", "text"], *enumerate(texts)]
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
     table = Table(path, {})

@@ -28,8 +28,8 @@ SENTENCES = ["CHAPTER I", "Is Mr. Brown at the café?", "I must see him, said Zo
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_a_book_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     marks = [
-        f"Legal words.\n*** {each} OF THE PROJECT GUTENBERG EBOOK X ***\n"
-        for each in ("START", "END")
+        f"Legal words.\n*** {mark} OF THE PROJECT GUTENBERG EBOOK X ***\n"
+        for mark in ("START", "END")
     ]
     for text in WRAPPED, marks[0] + WRAPPED + marks[1].partition("\n")[2] + "More of them.":
         (tmp_path / "a.txt").write_bytes(text.replace("\n", ending).encode(encoding))
@@ -72,7 +72,8 @@ def test_a_book_of_one_sentence_a_line_keeps_its_lines(tmp_path):
 
 def test_books_stay_whole_and_apart(tmp_path, monkeypatch, refusal):
     monkeypatch.setattr(passages, "SENTENCES", 40)
-    write_books(books := tmp_path / "books")
+    books = tmp_path / "books"
+    write_books(books)
     (books / "copy.txt").write_bytes((books / "book0.txt").read_bytes().replace(b"\n", b"\r\n"))
     (books / "README.txt").write_text("No book. None at all.")
     (books / "zip.txt").write_bytes(b"PK\0\0")
@@ -84,14 +85,14 @@ def test_books_stay_whole_and_apart(tmp_path, monkeypatch, refusal):
     assert [len(shards.items(split)) for split in ("train", "dev", "test")] == [8, 4, 4]
     for number, name in enumerate(shards.groups):
         items = np.flatnonzero(shards.index["group"] == number)
-        text = [each for item in items for each in passages.read_text(shards, item)]
+        text = [sentence for item in items for sentence in passages.read_text(shards, item)]
         assert text == read_sentences(books / name) and len({*shards.index["split"][items]}) == 1
 
     want = subwords.encode(shards.tokeniser(), passages.read_text(shards, 0)[-3:])
     crops = Crops(np.array([0]), shards.index["length"][:1] - 3, None)
     for width in 4, 30:
         window = SentenceWindows(5, width).decode(shards, crops)[0].tolist()
-        assert window == [(each + [0] * width)[:width] for each in [*want, [], []]]
+        assert window == [(tokens + [0] * width)[:width] for tokens in [*want, [], []]]
 
 
 def test_tokenised_and_plain_text_give_the_same_subwords(text_shards):
@@ -123,7 +124,7 @@ def test_a_line_of_a_set_ends_only_at_a_line_feed(tmp_path):
     ],
 )
 def test_a_table_of_sentences_goes_by_its_titles(tmp_path, header, form, titles):
-    (tmp_path / "a.csv").write_text(header + "\n".join(form.format(*each) for each in labelled()))
+    (tmp_path / "a.csv").write_text(header + "\n".join(form.format(*pair) for pair in labelled()))
     (table,) = read_sets(tmp_path / "a.csv", titles)
     assert list(zip(table.sentences, table.labels, strict=True)) == labelled()
 
@@ -136,7 +137,7 @@ def test_a_table_that_may_hold_no_sentences_is_refused(tmp_path, header):
 
 
 def test_the_five_sets_have_their_published_sizes(real_data):
-    sizes = {each.name: len(each.labels) for each in read_sets(real_data / "sentences")}
+    sizes = {found.name: len(found.labels) for found in read_sets(real_data / "sentences")}
     assert sizes == {"MR": 10662, "CR": 3771, "Subj": 10000, "MPQA": 10603, "TREC": 5952}
 
 
