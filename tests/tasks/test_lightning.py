@@ -222,7 +222,7 @@ def test_the_rate_decays_over_epochs_and_a_stream_needs_a_length():
 
 
 def test_the_rate_finder_sets_the_rate(tmp_path):
-    model, trainer = model_of(), trainer_of(max_epochs=1, default_root_dir=tmp_path)
+    model, trainer = model_of(), trainer_of(max_epochs=10, default_root_dir=tmp_path)
     Tuner(trainer).lr_find(
         model, DataLoader(tones(8), 4), num_training=20, early_stop_threshold=None
     )
