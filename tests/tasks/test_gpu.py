@@ -1,10 +1,12 @@
 """The GPU path against float64 on the CPU. These skip where there is no GPU."""
 
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import pytorch_lightning as pl
 import torch
+from torch.utils.data import DataLoader
 
 import cpc
 from cpc import models
@@ -136,3 +138,24 @@ def test_held_out_figures_agree_with_the_cpu(fit_arguments, tmp_path):
     assert names and [gpu[name] for name in names] == pytest.approx(
         [cpu[name] for name in names], abs=5e-3
     )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_plain_trainer_graphs_a_dataloader_with_a_short_last_batch(compiled, caplog):
+    loader = DataLoader(0.1 * torch.randn(22, 3200), 8)
+
+    def trained(**options):
+        torch.manual_seed(0)
+        encoder = models.LogMelEncoder(dim=16, hidden=32, band_mask=4)
+        sgd = partial(torch.optim.SGD, lr=0.5)
+        model = cpc.Pretrain(
+            encoder, models.GRUContext, steps=2, num_negatives=10, optimizer=sgd, **options
+        )
+        trainer = pl.Trainer(max_epochs=2, devices=1, logger=False, enable_checkpointing=False)
+        trainer.fit(model, loader, loader)
+        assert trainer.callback_metrics["val/loss"] < 0 and torch.initial_seed() == 0
+        return model.state_dict()
+
+    tuned = trained(compile=compiled)
+    assert "as a CUDA graph" in caplog.text and "tuned step is off" not in caplog.text
+    torch.testing.assert_close(tuned, trained(cuda_graph=False), atol=2e-3, rtol=0)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.strategies import SingleDeviceStrategy
@@ -83,6 +84,15 @@ def test_pretraining_and_resuming_agree_with_the_cpu(request, modality, loss, on
     got, want = (metrics(tmp_path / device)[-1] for device in ("gpu", "cpu"))
     for name in "loss", "mi/infonce/mean":
         assert got.get(name) == pytest.approx(want.get(name), abs=2e-3)
+
+
+def test_a_plain_trainer_trains_and_validates(on_gpu):
+    clips = [{"inputs": 0.1 * torch.randn(3200), "lengths": 3000} for _ in range(6)]
+    with on_gpu():
+        model = cpc.Pretrain(models.LogMelEncoder(band_mask=4), models.GRUContext, steps=2)
+        trainer = pl.Trainer(max_epochs=2, devices=1, logger=False, enable_checkpointing=False)
+        trainer.fit(model, DataLoader(clips, 4), DataLoader(clips, 4))
+        assert float(trainer.callback_metrics["val/loss"]) < 0
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
