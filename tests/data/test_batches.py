@@ -63,12 +63,14 @@ def test_a_window_holds_one_file_and_then_marked_silence(tmp_path):
 
 
 def test_no_two_windows_of_a_step_overlap_over_ranks_and_accumulated_batches(shards):
-    data, layout = Shards(shards), {"batch_size": 5, "world_size": 3, "accumulation": 4}
+    data = Shards(shards)
+    layout = {"batch_size": 5, "world_size": 3, "accumulation": 4}
     ranks = [
         Batches(data, data.items("train"), AudioWindows(8000), seed=0, rank=rank, **layout)
         for rank in range(3)
     ]
-    windows = np.concatenate([each.crops(n)[:2] for each in ranks for n in range(4, 8)], axis=1).T
+    crops = [batches.crops(number) for batches in ranks for number in range(4, 8)]
+    windows = np.concatenate([(crop.items, crop.starts) for crop in crops], axis=1).T
     for (item, start), (other, other_start) in combinations(windows, 2):
         assert item != other or abs(start - other_start) >= 8000
 

@@ -14,7 +14,7 @@ import torch
 from compression import zstd
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 from cpc.data.decoders import AudioWindows, ImageCrops
 from cpc.data.loading.streaming import download
@@ -27,20 +27,20 @@ from tests.data.recordings import tone
 
 
 def stream(path, *, decoder=None, rank=0, world_size=1, position=None, **options):
-    parts = share(inspect(find_locations(str(path))), rank=rank, world_size=world_size, seed=0)
+    slices = share(inspect(find_locations(str(path))), rank=rank, world_size=world_size, seed=0)
     options = {"batch_size": 1, "buffer_bytes": 12_000, "seed": (0, rank)} | options
     start = Position(*json.loads(position)) if position else Position()
-    return iter(Stream(parts, decoder or AudioWindows(1000), position=start, **options))
+    return iter(Stream(slices, decoder or AudioWindows(1000), position=start, **options))
 
 
-def sweep(batches):
+def first_sweep(batches):
     return list(takewhile(lambda batch: json.loads(batch.position)[0] == 0, batches))
 
 
 @pytest.fixture(scope="module")
-def eleven(tmp_path_factory):
+def eleven_recordings(tmp_path_factory):
     """Three uneven shards. Recording n is the constant n / 32, and 2.5 windows long."""
-    folder = tmp_path_factory.mktemp("eleven")
+    folder = tmp_path_factory.mktemp("eleven_recordings")
     for name, numbers in enumerate([range(1, 7), range(7, 11), [11]]):
         members = {}
         for n in numbers:
@@ -49,17 +49,20 @@ def eleven(tmp_path_factory):
     return folder
 
 
-def numbers(batches):
+def recording_numbers(batches):
     return [round(32 * window[0].item()) for batch in batches for window in batch.inputs]
 
 
 @pytest.mark.parametrize("world_size", [1, 2, 4])
-def test_a_sweep_serves_each_window_once_and_no_recording_to_two_ranks(eleven, world_size):
+def test_a_sweep_serves_each_window_once_and_no_recording_to_two_ranks(
+    eleven_recordings, world_size
+):
     ranks = [
-        numbers(sweep(stream(eleven, rank=n, world_size=world_size))) for n in range(world_size)
+        recording_numbers(first_sweep(stream(eleven_recordings, rank=rank, world_size=world_size)))
+        for rank in range(world_size)
     ]
-    assert Counter(n for each in ranks for n in each) == dict.fromkeys(range(1, 12), 2)
-    assert sum(len(set(each)) for each in ranks) == 11
+    assert Counter(n for served in ranks for n in served) == dict.fromkeys(range(1, 12), 2)
+    assert sum(len(set(served)) for served in ranks) == 11
 
 
 @given(st.lists(st.integers(50, 400), min_size=1, max_size=9), st.integers(1, 16))
@@ -67,33 +70,34 @@ def test_shares_are_even_and_every_sample_has_one_owner(counts, world_size):
     sources = [Source(str(number), 1000 * count, 0) for number, count in enumerate(counts)]
     owned = [
         [
-            (part.source, sample)
-            for part in share(sources, rank=rank, world_size=world_size, seed=1)
-            for sample in range(part.source.size // 1000)
-            if part.has(sample)
+            (shard_slice.source, sample)
+            for shard_slice in share(sources, rank=rank, world_size=world_size, seed=1)
+            for sample in range(shard_slice.source.size // 1000)
+            if shard_slice.has(sample)
         ]
         for rank in range(world_size)
     ]
     assert sum(map(len, owned)) == len(set().union(*owned)) == sum(counts)
-    assert all(abs(len(each) - sum(counts) / world_size) <= 6 for each in owned)
+    assert all(abs(len(samples) - sum(counts) / world_size) <= 6 for samples in owned)
 
 
 @pytest.mark.parametrize("accumulation", [1, 2])
-def test_a_stream_goes_on_exactly_from_any_position(eleven, accumulation):
+def test_a_stream_goes_on_exactly_from_any_position(eleven_recordings, accumulation):
     options = {"batch_size": 2, "accumulation": accumulation}
-    whole = list(islice(stream(eleven, **options), 40))
-    assert numbers(whole[:8]) != numbers(whole[len(sweep(whole)) :][:8])
+    whole = list(islice(stream(eleven_recordings, **options), 40))
+    assert recording_numbers(whole[:8]) != recording_numbers(whole[len(first_sweep(whole)) :][:8])
     for done in range(accumulation, 30, accumulation):
-        rest = stream(eleven, position=whole[done - 1].position, first=done, **options)
+        rest = stream(eleven_recordings, position=whole[done - 1].position, first=done, **options)
         for got, want in zip(rest, whole[done : done + 8], strict=False):
             assert torch.equal(got.inputs, want.inputs) and got[2:] == want[2:]
 
 
 def test_windows_move_between_sweeps_and_never_overlap(tmp_path):
     path = write_tar(tmp_path / "a.tar", {"ramp.flac": flac(np.arange(3700) / 2**15)})
-    starts = [(2**15 * b.inputs[:, 0]).sort().values for b in islice(stream(path, batch_size=3), 9)]
-    assert all((each.diff() == 1000).all() for each in starts)
-    assert len({each[0].item() for each in starts}) > 5
+    batches = islice(stream(path, batch_size=3), 9)
+    starts_by_batch = [(2**15 * batch.inputs[:, 0]).sort().values for batch in batches]
+    assert all((starts.diff() == 1000).all() for starts in starts_by_batch)
+    assert len({starts[0].item() for starts in starts_by_batch}) > 5
 
 
 def test_members_are_taken_as_they_come(tmp_path, capsys):
@@ -108,7 +112,7 @@ def test_members_are_taken_as_they_come(tmp_path, capsys):
         "./._take.1.flac": b"left by macOS",
         "blip.flac": flac(tone(100)),
     }
-    batches = sweep(stream(write_tar(tmp_path / "a.tar.gz", members)))
+    batches = first_sweep(stream(write_tar(tmp_path / "a.tar.gz", members)))
     assert sorted(batch.lengths.item() for batch in batches) == [600, 1000]
     assert "blip.flac" in capsys.readouterr().err and not (tmp_path / "touched").exists()
 
@@ -122,12 +126,12 @@ def test_a_bad_member_is_named_and_can_be_skipped(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("cut", [0, 100, 512, 600, 1024, 1100, 2048, "garbled"])
-def test_a_cut_shard_never_passes_for_a_shorter_one(tmp_path, cut):
+def test_a_truncated_shard_is_never_read_as_a_shorter_one(tmp_path, cut):
     path = write_tar(tmp_path / "a.tar", {f"{n}.flac": flac(np.zeros(1000)) for n in range(3)})
     content = path.read_bytes()
     path.write_bytes(content[:1024] + b"?" + content[1025:] if cut == "garbled" else content[:cut])
     with pytest.raises(InputError, match=r"a\.tar is cut short"):
-        sweep(stream(path))
+        first_sweep(stream(path))
 
 
 @pytest.mark.parametrize(
@@ -137,30 +141,38 @@ def test_every_stream_of_a_parallel_compressor_is_read(tmp_path, suffix, compres
     members = {f"{n}.flac": flac(np.full(1000, n / 32)) for n in range(1, 6)}
     content = write_tar(tmp_path / "plain.tar", members).read_bytes()
     streams = [compressor.compress(content[at : at + 1024]) for at in range(0, len(content), 1024)]
-    (path := tmp_path / f"a.tar.{suffix}").write_bytes(b"".join(streams))
-    assert sorted(numbers(sweep(stream(path)))) == [1, 2, 3, 4, 5]
+    path = tmp_path / f"a.tar.{suffix}"
+    path.write_bytes(b"".join(streams))
+    assert sorted(recording_numbers(first_sweep(stream(path)))) == [1, 2, 3, 4, 5]
     path.write_bytes(b"".join(streams)[:-5])
     with pytest.raises(InputError, match="is cut short"):
-        sweep(stream(path))
+        first_sweep(stream(path))
 
 
-def test_joined_tars_do_not_pass_for_the_first(tmp_path):
+def test_joined_tars_are_never_read_as_just_the_first(tmp_path):
     path = write_tar(tmp_path / "a.tar", {"a.flac": flac(tone(1000))})
     path.write_bytes(2 * path.read_bytes())
     with pytest.raises(InputError, match="joined"):
-        sweep(stream(path))
+        first_sweep(stream(path))
 
 
-def test_too_little_for_a_step_is_refused(eleven):
+def test_too_little_for_a_step_is_refused(eleven_recordings):
     with pytest.raises(InputError, match="never fills a step of 23"):
-        next(stream(eleven, batch_size=23))
+        next(stream(eleven_recordings, batch_size=23))
 
 
-def test_patterns_folders_and_lists_name_the_same_shards(eleven, tmp_path):
-    want = [str(eleven / f"part-0{n}.tar") for n in range(3)]
+def test_patterns_folders_and_lists_name_the_same_shards(eleven_recordings, tmp_path):
+    want = [str(eleven_recordings / f"part-0{n}.tar") for n in range(3)]
     listing = tmp_path / "shards.txt"
-    listing.write_text(f"# Mine\r\n{want[0]}\r\n\r\n{eleven}/part-0{{1,2}}.tar \r\n", "utf-16")
-    for path in eleven, eleven / "part-{00..02}.tar", eleven / "*.tar", listing:
+    listing.write_text(
+        f"# Mine\r\n{want[0]}\r\n\r\n{eleven_recordings}/part-0{{1,2}}.tar \r\n", "utf-16"
+    )
+    for path in (
+        eleven_recordings,
+        eleven_recordings / "part-{00..02}.tar",
+        eleven_recordings / "*.tar",
+        listing,
+    ):
         assert find_locations(str(path)) == want
 
 
@@ -221,9 +233,10 @@ def picture(image, kind, **options):
 
 
 def test_images_come_out_upright_and_in_rgb(tmp_path):
-    sideways, exif = Image.new("L", (40, 40)), Image.Exif()
+    sideways = Image.new("L", (40, 40))
     sideways.paste(200, (0, 0, 20, 40))  # The left half, which is the top once it is turned.
-    exif[0x0112] = 6
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
     members = {
         "0.jpg": picture(sideways, "JPEG", exif=exif),
         "1.jpg": picture(Image.new("RGB", (30, 90), (200, 200, 200)).convert("CMYK"), "JPEG"),

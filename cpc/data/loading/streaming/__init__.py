@@ -1,1 +1,1 @@
-"""WebDataset shards from other tools, read as a stream."""
+"""Streams WebDataset shards that other tools wrote, from files or from http(s) URLs."""
