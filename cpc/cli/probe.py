@@ -14,9 +14,12 @@ from cpc.tasks.probe.catalogue import require_task_name, task_names
 
 
 def main(argv: list[str]) -> None:
-    """Run `cpc probe`."""
-    options = _parse(argv)
+    """Run `cpc probe` with the arguments that follow the command's name."""
+    options = _make_parser().parse_args(argv)
+    import_trusted(options.trust)  # These modules may add tasks.
+    _check_options(options)
 
+    # These imports load torch, so --help and mistakes in the options do not wait for them.
     from cpc.cli.quiet import plain_lightning
     from cpc.hardware import keep_freed_memory
     from cpc.report.confusion import write_confusion
@@ -37,11 +40,11 @@ def main(argv: list[str]) -> None:
         sgd=options.sgd,
         seed=options.seed,
     )
-    count = int(options.devices) if options.devices.isdecimal() else options.devices
+    devices = int(options.devices) if options.devices.isdecimal() else options.devices
     request = ProbeRequest(
         options.data,
         settings,
-        Devices(accelerator=options.accelerator, devices=count, num_nodes=options.num_nodes),
+        Devices(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes),
         supervised_steps=options.supervised,
         trust=options.trust,
         column_titles=chosen_titles(options),
@@ -57,32 +60,47 @@ def main(argv: list[str]) -> None:
                     out=options.out,
                     all_checkpoints=options.all_checkpoints,
                     skip_done=options.skip_done,
-                    illustrate=write_confusion,
+                    plot_confusion=write_confusion,
                 )
 
 
-def _parse(argv: list[str]) -> Namespace:
+def _make_parser() -> Parser:
     parser = Parser(prog="cpc probe", description=__doc__)
-    add = parser.add_argument
-    add("runs", type=Path, nargs="+", metavar="RUN", help="run directories, or checkpoints")
-    add("--data", type=Path, required=True, help="prepared shards, or sentences with labels")
-    add(
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="run directories, or checkpoints"
+    )
+    parser.add_argument(
+        "--data", type=Path, required=True, help="prepared shards, or sentences with labels"
+    )
+    parser.add_argument(
         "--task",
         required=True,
         help=f"{', '.join(task_names())}; a label is the class of a file or sentence",
     )
-    add("--features", choices=["c", "z"], help="contexts (default for speech) or latents")
-    add("--out", type=Path, help="the JSON result (default: under probes/ in a run directory)")
-    add("--all_checkpoints", action="store_true", help="also probe a run's kept checkpoints")
-    add("--skip_done", action="store_true", help="pass over those that have this result already")
-    add("--hidden", type=int, metavar="UNITS", help="give the classifier one hidden layer")
-    add("--supervised", type=int, metavar="STEPS", help="also train the network on the labels")
-    add(
+    parser.add_argument(
+        "--features", choices=["c", "z"], help="contexts (default for speech) or latents"
+    )
+    parser.add_argument(
+        "--out", type=Path, help="the JSON result (default: under probes/ in a run directory)"
+    )
+    parser.add_argument(
+        "--all_checkpoints", action="store_true", help="also probe a run's kept checkpoints"
+    )
+    parser.add_argument(
+        "--skip_done", action="store_true", help="skip checkpoints that have this result already"
+    )
+    parser.add_argument(
+        "--hidden", type=int, metavar="UNITS", help="give the classifier one hidden layer"
+    )
+    parser.add_argument(
+        "--supervised", type=int, metavar="STEPS", help="also train the network on the labels"
+    )
+    parser.add_argument(
         "--alignment",
         choices=["centre", "start"],
         help="give a phone label to the frame nearest in time (default), or of the same number",
     )
-    add(
+    parser.add_argument(
         "--sgd",
         type=int,
         nargs="?",
@@ -90,14 +108,25 @@ def _parse(argv: list[str]) -> Namespace:
         metavar="STEPS",
         help="for images, the paper's SGD schedule on fresh crops (85,000 steps unless given)",
     )
-    add("--seed", type=int, default=0, help="for the dev split, random weights and shuffling")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="for the dev split, random weights and shuffling"
+    )
     add_trust_option(parser)
-    add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")
-    add("--trainer.devices", dest="devices", default="1", help="processes on each node (default 1)")
-    add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)")
+    parser.add_argument(
+        "--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu"
+    )
+    parser.add_argument(
+        "--trainer.devices", dest="devices", default="1", help="processes on each node (default 1)"
+    )
+    parser.add_argument(
+        "--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)"
+    )
     add_table_options(parser, FACTS)
-    options = parser.parse_args(argv)
-    import_trusted(options.trust)
+    return parser
+
+
+def _check_options(options: Namespace) -> None:
+    """Refuse what is wrong with the options before any checkpoint or data is read."""
     require_task_name(options.task)
     if options.seed < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")
@@ -112,4 +141,3 @@ def _parse(argv: list[str]) -> Namespace:
         )
     if options.out and exists(options.out) and not read_result(options.out):
         raise InputError(f"--out {options.out} exists and is no probe result; name a new file.")
-    return options

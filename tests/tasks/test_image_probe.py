@@ -15,8 +15,8 @@ from cpc.data.shards import Shards
 from cpc.runs.checkpoint import Checkpoint
 from cpc.tasks.probe.linear import evaluation, neighbours
 from cpc.tasks.probe.linear.metrics import Accuracy
-from cpc.tasks.probe.linear.sgd import SGDProbe
-from cpc.tasks.probe.linear.store import FeatureStore, Labelled
+from cpc.tasks.probe.linear.sgd import SGDClassifier
+from cpc.tasks.probe.linear.store import FeatureStore, LabelledFeatures
 from tests.data.pictures import write_stripes
 from tests.tasks.probes import linear_probe
 
@@ -36,26 +36,29 @@ def probed(run, shards, out, *options):
 
 @pytest.mark.parametrize("features", ["z", "c"])
 def test_features_are_the_mean_over_the_grid_of_the_central_crop(image_run, image_shards, features):
-    shards, checkpoint = Shards(image_shards), Checkpoint.read(image_run)
-    bench = linear_probe(shards, task="label", features=features)
-    items, network = shards.items("test"), bench.network(checkpoint, checkpoint.backbone())
+    shards = Shards(image_shards)
+    evaluator = linear_probe(shards, task="label", features=features)
+    items = shards.items("test")
+    extractor = evaluator.extractor_of(Checkpoint.read(image_run))
     got, labels, _ = map(
-        torch.cat, zip(*bench.features("cpc", network, items, "test"), strict=True)
+        torch.cat, zip(*evaluator.procedure.extract("cpc", extractor, items, "test"), strict=True)
     )
     whole = np.stack([pixels.decode(pixels.read(shards, item)) for item in items])
     grids = cpc.load(image_run)(whole[:, 2:18, 4:20].transpose(0, 3, 1, 2))
     torch.testing.assert_close(got, getattr(grids, features).mean(dim=(1, 2)))
-    assert [f"class{each}" for each in labels] == [shards.name(n).split("/")[1] for n in items]
+    assert [f"class{label}" for label in labels] == [shards.name(n).split("/")[1] for n in items]
 
 
 def test_top_5_is_scikit_learns():
-    features, labels = torch.randn(300, 4), torch.randint(9, (300,))
-    probe = SGDProbe(features, 9).requires_grad_(False)
-    probe.weight.normal_()
-    metric = Accuracy(list("abcdefghi"), np.arange(9))
-    (tally,) = metric.of_heads(probe, map(Labelled, features.split(70), *[labels.split(70)] * 2))
-    got = metric.figures(tally, "image")
-    want = [top_k_accuracy_score(labels, probe.logits(features)[0].T, k=k) for k in (1, 5)]
+    features = torch.randn(300, 4)
+    labels = torch.randint(9, (300,))
+    classifier = SGDClassifier(features, 9).requires_grad_(False)
+    classifier.weight.normal_()
+    metric = Accuracy(list("abcdefghi"), np.arange(9), "image", reports_top5=True)
+    pieces = map(LabelledFeatures, features.split(70), labels.split(70), labels.split(70))
+    (predictions,) = metric.predict(classifier, pieces)
+    got = metric.summarise(predictions)
+    want = [top_k_accuracy_score(labels, classifier.logits(features)[0].T, k=k) for k in (1, 5)]
     assert [got["accuracy"], got["top5_accuracy"]] == pytest.approx(want)
 
 
@@ -65,9 +68,11 @@ def test_the_neighbour_score_is_scikit_learns_in_any_tiles(keys, monkeypatch):
     monkeypatch.setattr(neighbours, "QUERIES", 64)
     labels = torch.randint(7, (700,))
     features = 0.6 * torch.randn(7, 10)[labels] + torch.randn(700, 10)
-    train, test = map(Labelled, features.split(500), *[labels.split(500)] * 2)
+    train, test = map(LabelledFeatures, features.split(500), labels.split(500), labels.split(500))
     with ExitStack() as files:
-        stores = [FeatureStore(files.enter_context(TemporaryFile()), [e]) for e in (train, test)]
+        stores = [
+            FeatureStore(files.enter_context(TemporaryFile()), [rows]) for rows in (train, test)
+        ]
         got = neighbours.neighbour_accuracy(*stores, torch.clone, CPU)
     oracle = KNeighborsClassifier(20, metric="cosine", weights=lambda far: np.exp(-far / 0.07))
     assert 0.3 < got == oracle.fit(*train[:2]).score(*test[:2]) < 0.95

@@ -19,12 +19,13 @@ from cpc.data.audio.synthetic import write_corpus
 from cpc.data.shards import Shards
 from cpc.tasks.probe.linear import evaluation, store
 from cpc.tasks.probe.linear.audio import FrameLabelling, RecordingLabelling
-from cpc.tasks.probe.linear.conjugate import SmallProbe
-from cpc.tasks.probe.linear.labelling import WIDE_PENALTIES, Network
-from cpc.tasks.probe.linear.store import FeatureStore, Labelled
+from cpc.tasks.probe.linear.conjugate import ConjugateGradientClassifier
+from cpc.tasks.probe.linear.extractor import FeatureExtractor
+from cpc.tasks.probe.linear.labelling import Labelling
+from cpc.tasks.probe.linear.store import FeatureStore, LabelledFeatures
 from cpc.tasks.probe.settings import ProbeSettings
 from tests.data.recordings import prepare, tone, waveforms, write
-from tests.tasks.probes import linear_probe
+from tests.tasks.probes import fit, linear_probe, score_mfcc
 
 CPU = torch.device("cpu")
 
@@ -35,14 +36,11 @@ def quick(monkeypatch):
 
 
 def extract(encoder, context, labelling, items):
-    pieces = [each for _, each in labelling.extract(Network(encoder, context, {}), items, CPU)]
+    pieces = [
+        piece for _, piece in labelling.extract(FeatureExtractor(encoder, context, {}), items, CPU)
+    ]
     features, labels, _ = map(torch.cat, zip(*pieces, strict=True))
     return features, labels
-
-
-def fit(bench, pieces):
-    with TemporaryFile() as file:
-        return bench.fit(FeatureStore(file, pieces))
 
 
 class Peak(models.AudioEncoder):
@@ -69,7 +67,8 @@ def clicks(tmp_path):
 
 @pytest.mark.parametrize("receptive_field", [160, 400, 465, 720])
 def test_labels_meet_the_frames_at_their_time(clicks, receptive_field):
-    items, encoder = clicks.items("train"), Peak(receptive_field)
+    items = clicks.items("train")
+    encoder = Peak(receptive_field)
     features, labels = extract(
         encoder, None, FrameLabelling(clicks, ProbeSettings(task="phone")), items
     )
@@ -81,9 +80,9 @@ def test_labels_meet_the_frames_at_their_time(clicks, receptive_field):
 
 
 def test_supervised_windows_are_aligned_too(clicks):
-    network = Network(Peak(465), None, {})
+    extractor = FeatureExtractor(Peak(465), None, {})
     windows = FrameLabelling(clicks, ProbeSettings(task="phone")).training_batches(
-        network, clicks.items("train"), seed=0
+        extractor, clicks.items("train"), seed=0
     )
     audio, targets = next(windows)
     assert (targets >= 0).float().mean() > 0.99
@@ -93,8 +92,10 @@ def test_supervised_windows_are_aligned_too(clicks):
 def test_extraction_gives_each_file_its_own_features_in_any_order(run, tmp_path):
     for number, samples in enumerate([500, 128_000, 150_000, 250_000]):
         write(tmp_path / f"audio/{number}/a.wav", np.random.default_rng(0).normal(0, 0.1, samples))
-    shards, model = prepare(tmp_path), cpc.load(run)
-    audio, labelling = waveforms(shards), FrameLabelling(shards, ProbeSettings(task="speaker"))
+    shards = prepare(tmp_path)
+    model = cpc.load(run)
+    audio = waveforms(shards)
+    labelling = FrameLabelling(shards, ProbeSettings(task="speaker"))
     for items in np.array([0, 1, 2, 3]), np.array([2, 0]):
         features, labels = extract(model.encoder, model.context, labelling, items)
         for speaker in shards.index["group"][items]:
@@ -106,11 +107,12 @@ def test_the_store_serves_every_frame_once_in_bounded_pieces(monkeypatch):
     monkeypatch.setattr(store, "BUFFER_ROWS", 256)
     labels = torch.arange(1001)
     pieces = [
-        Labelled(torch.stack([part, -part], dim=1), part, part + 2**24) for part in labels.split(77)
+        LabelledFeatures(torch.stack([part, -part], dim=1), part, part + 2**24)
+        for part in labels.split(77)
     ]
     with TemporaryFile() as file:
         buffers = list(FeatureStore(file, pieces).buffers(torch.Generator()))
-    assert max(len(each.labels) for each in buffers) <= 256
+    assert max(len(buffer.labels) for buffer in buffers) <= 256
     features, served, items = map(torch.cat, zip(*buffers, strict=True))
     assert torch.equal(items, served + 2**24)
     assert torch.equal(served.sort().values, labels) and not torch.equal(served, labels)
@@ -124,12 +126,14 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale, is_small):
     mixing = torch.logspace(0, -1.5, 12)[:, None] * torch.randn(12, 12)  # Badly conditioned.
     features = (0.4 * torch.randn(3, 12)[labels] + torch.randn(6000, 12)) @ mixing + 5
     features = torch.cat([features, torch.ones(6000, 1)], dim=1)
-    bench = linear_probe(Shards(shards), task="speaker")
+    evaluator = linear_probe(Shards(shards), task="speaker")
     if is_small:
-        probe = SmallProbe(scale * features, labels, 3, WIDE_PENALTIES)
+        classifier = ConjugateGradientClassifier(scale * features, labels, 3, Labelling.penalties)
     else:
-        probe = fit(bench, [Labelled(scale * features, labels, labels)])
-    for logits, penalty in zip(probe.answer(scale * features), probe.penalties, strict=True):
+        classifier = fit(evaluator, [LabelledFeatures(scale * features, labels, labels)])
+    for logits, penalty in zip(
+        classifier.cpu_logits(scale * features), classifier.penalties, strict=True
+    ):
         solver = LogisticRegression(alpha=penalty * 6000, tol=1e-9, max_iter=5000)
         pipeline = make_pipeline(StandardScaler(), solver).fit(features.double(), labels)
         want = torch.from_numpy(pipeline.predict_proba(features.double()))
@@ -139,32 +143,29 @@ def test_the_fit_agrees_with_scikit_learn_at_any_scale(shards, scale, is_small):
 def test_a_hidden_layer_learns_what_no_line_can(shards, quick):
     features = torch.randn(4000, 2)
     labels = (features.prod(dim=1) > 0).long()
-    data = [Labelled(features, labels, labels)]
-    linear, hidden = (
-        fit(
-            linear_probe(Shards(shards), task="speaker", hidden=units),
-            data,
-        )
-        for units in (None, 32)
-    )
-    linear, hidden = (
-        (p.answer(features).argmax(dim=1) == labels).float().mean(dim=1) for p in (linear, hidden)
-    )
-    assert linear.max() < 0.65 and hidden.max() > 0.9
+    data = [LabelledFeatures(features, labels, labels)]
+
+    def best_accuracy(hidden):
+        classifier = fit(linear_probe(Shards(shards), task="speaker", hidden=hidden), data)
+        return (classifier.cpu_logits(features).argmax(dim=1) == labels).float().mean(dim=1).max()
+
+    assert best_accuracy(None) < 0.65 and best_accuracy(32) > 0.9
 
 
 def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypatch):
-    bench, reads = linear_probe(Shards(shards), task="phone"), []
-    assert sorted(np.concatenate(bench.partitions[0])) == list(range(24))
-    honest, features = bench.probe("mfcc", bench.labelling.plain_network()), bench.features
+    evaluator = linear_probe(Shards(shards), task="phone")
+    assert sorted(np.concatenate(evaluator.partitions[0])) == list(range(24))
+    honest = score_mfcc(evaluator)
+    features = evaluator.procedure.extract
+    reads = []
 
-    def mislabel_test(name, network, items, split):
+    def mislabel_test(name, extractor, items, split):
         reads.append(split)
-        for piece in features(name, network, items, split):
+        for piece in features(name, extractor, items, split):
             yield piece._replace(labels=(piece.labels + (split == "test")) % 20)
 
-    monkeypatch.setattr(bench, "features", mislabel_test)
-    spoilt = bench.probe("mfcc", bench.labelling.plain_network())
+    monkeypatch.setattr(evaluator.procedure, "extract", mislabel_test)
+    spoilt = score_mfcc(evaluator)
     assert reads == ["train", "dev", "test"]
     assert spoilt["accuracy"] < honest["accuracy"]
     assert all(spoilt[key] == honest[key] for key in ("dev_accuracy", "penalty"))
@@ -172,8 +173,8 @@ def test_test_data_is_read_once_last_and_chooses_nothing(shards, quick, monkeypa
 
 def test_probing_leaves_the_network_unchanged(run, shards, quick):
     model = cpc.load(run)
-    bench = linear_probe(Shards(shards), task="speaker")
-    bench.probe("cpc", Network(model.encoder, model.context, {}))
+    evaluator = linear_probe(Shards(shards), task="speaker")
+    evaluator.procedure.score("cpc", FeatureExtractor(model.encoder, model.context, {}))
     assert not model.encoder.training and not model.context.training
     torch.testing.assert_close(model.cpu().state_dict(), cpc.load(run).state_dict(), rtol=0, atol=0)
 
@@ -199,7 +200,7 @@ def test_the_result_carries_baselines_and_protocol(run, shards, tmp_path, quick,
     assert f"{result['accuracy']:.1%}" in capsys.readouterr().out
     shards = Shards(shards)
     truth = np.concatenate([phones.read(shards, item) for item in shards.items("test")])
-    counts = Counter(shards.manifest.classes["phone"][each] for each in truth)
+    counts = Counter(shards.manifest.classes["phone"][phone] for phone in truth)
     assert {name: row["count"] for name, row in result["per_class"].items()} == counts
     hits = sum(row["accuracy"] * row["count"] for row in result["per_class"].values())
     assert hits / len(truth) == pytest.approx(result["accuracy"])
@@ -253,13 +254,17 @@ def test_a_probe_counts_the_test_files_that_pretraining_saw(
 
 
 def test_files_are_classified_by_their_mean_and_classes_keep_their_names(run, tmp_path, quick):
-    rng, names, rows = np.random.default_rng(0), ["低", "<b>$x$ & y"], ["file,label"]
+    rng = np.random.default_rng(0)
+    names = ["低", "<b>$x$ & y"]
+    rows = ["file,label"]
     for number in range(41):
         waveform = tone(rng.integers(900, 3000), rate=[16000, 3000][number % 2])
         write(tmp_path / f"audio/{number}.wav", waveform + rng.normal(0, 0.01, len(waveform)))
-        rows += [f"{number}.wav,{names[number % 2]}"] * (number < 40)
+        if number < 40:
+            rows.append(f"{number}.wav,{names[number % 2]}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))
-    shards, out = prepare(tmp_path, "--labels", tmp_path / "labels.csv"), tmp_path / "r.json"
+    shards = prepare(tmp_path, "--labels", tmp_path / "labels.csv")
+    out = tmp_path / "r.json"
     options = ["--data", shards.folder, "--task", "label", "--supervised", 2, "--out", out]
     assert main(list(map(str, ["probe", run, *options]))) == 0
     result = json.loads(out.read_text())
@@ -268,10 +273,11 @@ def test_files_are_classified_by_their_mean_and_classes_keep_their_names(run, tm
         n: {"accuracy": 1, "count": 2, "taken_for": {n: 2}} for n in names
     }
     assert set(names) <= {
-        each.text for each in ElementTree.parse(tmp_path / "r.confusion.svg").iter()
+        element.text for element in ElementTree.parse(tmp_path / "r.confusion.svg").iter()
     }
 
-    model, item = cpc.load(run), shards.items("test")[:1]
+    model = cpc.load(run)
+    item = shards.items("test")[:1]
     features, _ = extract(
         model.encoder, model.context, RecordingLabelling(shards, ProbeSettings(task="label")), item
     )

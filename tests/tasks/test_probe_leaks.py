@@ -14,11 +14,15 @@ from sklearn.preprocessing import scale
 
 from cpc.cli import main
 from cpc.tasks.probe.linear import evaluation
-from cpc.tasks.probe.linear.store import Labelled
-from cpc.tasks.probe.scores import Ranking, accuracy_figures, accuracy_interval, precision_figures
+from cpc.tasks.probe.linear.store import LabelledFeatures
+from cpc.tasks.probe.scores import (
+    TagPredictions,
+    accuracy_interval,
+    accuracy_scores,
+    precision_scores,
+)
 from tests.data.recordings import prepare, write
-from tests.tasks.probes import linear_probe
-from tests.tasks.test_probe import fit
+from tests.tasks.probes import fit, linear_probe, score_mfcc
 
 
 @pytest.fixture
@@ -28,7 +32,9 @@ def quick(monkeypatch):
 
 def write_voices(root, labels_of, speakers, files, *options):
     """Each speaker is a chord of their own. A label that names a pitch adds that tone."""
-    rng, times, rows = np.random.default_rng(0), np.arange(1600) / 16000, ["file,label"]
+    rng = np.random.default_rng(0)
+    times = np.arange(1600) / 16000
+    rows = ["file,label"]
     for speaker, chord in enumerate(rng.uniform(100, 3000, (speakers, 4))):
         for number in range(files):
             labels = labels_of(speaker, number)
@@ -65,23 +71,24 @@ def test_labels_that_are_a_coin_toss_for_each_speaker_stay_at_chance(run, tmp_pa
         shards = write_voices(
             tmp_path / str(seed), lambda who, _, toss=toss: "ab"[toss[who]], 12, 4
         )
-        bench = linear_probe(shards, task="label")
-        scores.append(bench.probe("mfcc", bench.labelling.plain_network())["accuracy"])
+        evaluator = linear_probe(shards, task="label")
+        scores.append(score_mfcc(evaluator)["accuracy"])
     assert 0.3 < np.mean(scores) < 0.6
 
 
 def test_each_fold_is_tested_after_training_on_all_the_others(tmp_path, quick, monkeypatch):
     shards = write_voices(tmp_path, lambda _, number: [["5000", "7000"][number % 2]], 4, 6)
-    bench, trained_on = linear_probe(shards, task="label"), []
-    original = bench.fit
+    evaluator = linear_probe(shards, task="label")
+    original = evaluator.procedure.fitter.fit
+    trained_on = []
 
     def spy(store):
         items = torch.cat([piece.items for piece in store.in_order(99)])
         trained_on.append(set(shards.index["fold"][items]))
         return original(store)
 
-    monkeypatch.setattr(bench, "fit", spy)
-    row = bench.probe("mfcc", bench.labelling.plain_network())
+    monkeypatch.setattr(evaluator.procedure.fitter, "fit", spy)
+    row = score_mfcc(evaluator)
     assert trained_on[1::2] == [{0, 1, 2, 3} - {fold} for fold in range(4)]
     assert all(
         len(a) == 2 and a < b for a, b in zip(trained_on[::2], trained_on[1::2], strict=True)
@@ -96,8 +103,9 @@ def test_a_dev_split_is_of_new_speakers_where_the_test_is(tmp_path):
     assert sum(len(set(shards.index["group"][items])) for items in partition) == 12
 
 
-def test_shared_speakers_are_marked_wherever_the_figure_goes(run, tmp_path, quick):
-    shards, copy = write_voices(tmp_path, coin_toss, 4, 10, "--by_file"), tmp_path / "run"
+def test_shared_speakers_are_marked_wherever_the_score_goes(run, tmp_path, quick):
+    shards = write_voices(tmp_path, coin_toss, 4, 10, "--by_file")
+    copy = tmp_path / "run"
     shutil.copytree(run, copy)
     assert main(["probe", str(copy), "--data", str(shards.folder), "--task", "label"]) == 0
     assert main(["compare", str(copy), "--out", str(tmp_path / "report")]) == 0
@@ -127,36 +135,38 @@ def test_several_tags_are_scored_by_mean_average_precision(run, tmp_path, quick,
 
 
 def test_each_tag_is_fitted_as_by_scikit_learn(tmp_path):
-    bench = linear_probe(write_voices(tmp_path, some_tags, 2, 7), task="label")
+    evaluator = linear_probe(write_voices(tmp_path, some_tags, 2, 7), task="label")
     labels = torch.randint(7, (3000,))
-    truth = np.array([[tag in own for tag in range(3)] for own in bench.labelling.label_sets])[
-        labels
-    ]
+    label_sets = evaluator.labelling.label_sets
+    truth = np.array([[tag in tags for tag in range(3)] for tags in label_sets])[labels]
     features = torch.tensor(truth).float() @ torch.randn(3, 8) + 2 * torch.randn(3000, 8)
-    probe, x = fit(bench, [Labelled(features, labels, labels)]), scale(features.double())
-    for logits, penalty in zip(probe.answer(features), probe.penalties, strict=True):
-        for own, tag in zip(logits, truth.T, strict=True):
+    classifier = fit(evaluator, [LabelledFeatures(features, labels, labels)])
+    x = scale(features.double())
+    for logits, penalty in zip(classifier.cpu_logits(features), classifier.penalties, strict=True):
+        for tag_logits, tag in zip(logits, truth.T, strict=True):
             model = LogisticRegression(alpha=penalty * 3000, tol=1e-9).fit(x, tag)
-            assert np.abs(own.sigmoid().numpy() - model.predict_proba(x)[:, 1]).mean() < 3e-3
+            assert np.abs(tag_logits.sigmoid().numpy() - model.predict_proba(x)[:, 1]).mean() < 3e-3
 
 
-def test_the_figures_are_scikit_learns():
+def test_the_scores_are_scikit_learns():
     rng = np.random.default_rng(0)
-    true, chosen = rng.integers(3, size=200) ** 2 % 3, rng.integers(2, size=200)
-    figures = accuracy_figures(Counter(zip(range(200), true, chosen, strict=True)), "abc")
-    assert figures["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(true, chosen))
-    exact = stats.binomtest(int((true == chosen).sum()), 200).proportion_ci()
-    assert figures["interval"] == pytest.approx(list(exact), abs=1e-3)
+    true = rng.integers(3, size=200) ** 2 % 3
+    predicted = rng.integers(2, size=200)
+    scores = accuracy_scores(Counter(zip(range(200), true, predicted, strict=True)), "abc")
+    assert scores["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(true, predicted))
+    exact = stats.binomtest(int((true == predicted).sum()), 200).proportion_ci()
+    assert scores["interval"] == pytest.approx(list(exact), abs=1e-3)
     truth = rng.random((200, 3)) < 0.3
-    ranking = Ranking(truth, truth + rng.normal(size=truth.shape), np.arange(200))
-    figures = precision_figures(ranking, "abc")
-    assert figures["accuracy"] == pytest.approx(average_precision_score(*ranking[:2]))
-    assert 0.03 < figures["accuracy"] - figures["interval"][0] < 0.15
+    predictions = TagPredictions(truth, truth + rng.normal(size=truth.shape), np.arange(200))
+    scores = precision_scores(predictions, "abc")
+    assert scores["accuracy"] == pytest.approx(average_precision_score(*predictions[:2]))
+    assert 0.03 < scores["accuracy"] - scores["interval"][0] < 0.15
 
 
 @pytest.mark.parametrize(("speakers", "spread"), [(4, 2), (10, 0.1), (30, 20)])
 def test_the_interval_covers_the_accuracy_on_new_speakers(speakers, spread):
-    rng, covered = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    covered = 0
     for _ in range(400):
         rows = rng.integers(20, 80, speakers)
         hits = rng.binomial(rows, rng.beta(0.7 * spread, 0.3 * spread, speakers))

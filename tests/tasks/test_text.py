@@ -17,9 +17,9 @@ from cpc.data.files.classes import number_classes
 from cpc.data.files.items import Item
 from cpc.data.sentence_sets import SentenceSet
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.probe.linear.conjugate import Components
+from cpc.tasks.probe.linear.conjugate import ConjugateGradientSolver
 from cpc.tasks.probe.text import folds, solvers
-from cpc.tasks.probe.text.next_sentence import _hits
+from cpc.tasks.probe.text.next_sentence import next_sentence_hits
 from tests.data.stories import labelled, write_sets
 
 
@@ -37,7 +37,7 @@ def sentence_set(name, **columns):
 
 
 def accuracy_on(labels):
-    return lambda rows, answers: (labels[rows] == answers).mean()
+    return lambda rows, predictions: (labels[rows] == predictions).mean()
 
 
 def probe(run, data, task, out):
@@ -62,28 +62,31 @@ def test_the_encoder_is_a_convolution_a_relu_and_a_mean(kernel):
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_solver_agrees_with_scikit_learn(classes):
-    labels, masks = torch.randint(classes, (300,)), torch.rand(3, 300) < 0.8
+    labels = torch.randint(classes, (300,))
+    masks = torch.rand(3, 300) < 0.8
     masks[0] = True
     features = (0.5 * torch.randn(classes, 20)[labels] + torch.randn(300, 20)) @ torch.randn(20, 20)
     x = scale(features.double()) * (299 / 300) ** 0.5
-    solver = Components(1e3 * features + 5, solvers.PENALTIES)
-    fits = solver.fit(solver.project(1e3 * features + 5), labels, masks, classes)
-    for penalty, (_, logits) in zip(solvers.PENALTIES, fits, strict=True):
-        for mask, own in zip(masks, logits.unbind(1), strict=True):
-            cost = (2 if classes == 2 else 1) / (
-                penalty * int(mask.sum())
-            )  # It has one row for two.
+    solver = ConjugateGradientSolver(1e3 * features + 5, solvers.PENALTIES)
+    solutions = solver.solve(solver.project(1e3 * features + 5), labels, masks, classes)
+    for penalty, (_, logits) in zip(solvers.PENALTIES, solutions, strict=True):
+        for mask, model_logits in zip(masks, logits.unbind(1), strict=True):
+            # For two classes, scikit-learn has one row of weights where the solver has two.
+            cost = (2 if classes == 2 else 1) / (penalty * int(mask.sum()))
             model = LogisticRegression(alpha=1 / cost, tol=1e-9, max_iter=5000).fit(
                 x[mask], labels[mask]
             )
-            assert np.abs(own.softmax(dim=0).T.numpy() - model.predict_proba(x)).mean() < 2e-3
+            assert (
+                np.abs(model_logits.softmax(dim=0).T.numpy() - model.predict_proba(x)).mean() < 2e-3
+            )
 
 
 def test_nested_folds_agree_with_scikit_learns_search():
-    rng, costs = np.random.default_rng(0), [1e-3, 0.1, 100]
+    rng = np.random.default_rng(0)
+    costs = [1e-3, 0.1, 100]
     labels = rng.permutation(np.arange(100) % 2)
     x = rng.normal(size=(100, 8)) * np.arange(1, 9) + labels[:, None]
-    scheme = folds.plan(sentence_set("MR", label=labels), seed=0)
+    assignment = folds.plan(sentence_set("MR", label=labels), seed=0)
 
     def solve(masks):
         for cost in costs:
@@ -91,25 +94,26 @@ def test_nested_folds_agree_with_scikit_learns_search():
                 LogisticRegression(alpha=1 / cost).fit(x[m], labels[m]).predict(x) for m in masks
             ]
 
-    got = folds.cross_validate(scheme, solve, accuracy_on(labels)).answers
+    got = folds.cross_validate(assignment, solve, accuracy_on(labels)).predictions
     for fold in 0, 7:
-        test = scheme.folds == fold
+        test = assignment.folds == fold
         assert np.bincount(labels[test]).tolist() == [5, 5]
         search = GridSearchCV(
             LogisticRegression(),
             {"alpha": [1 / cost for cost in costs]},
-            cv=PredefinedSplit(scheme.folds[~test]),
+            cv=PredefinedSplit(assignment.folds[~test]),
         )
         assert np.array_equal(got[test], search.fit(x[~test], labels[~test]).predict(x[test]))
 
 
 @pytest.mark.parametrize(("fixed", "most", "tested"), [(0, 999, 60), (0, 9, 6), (20, 999, 20)])
 def test_no_sentence_is_scored_by_a_model_that_saw_it_or_its_copy(monkeypatch, fixed, most, tested):
-    monkeypatch.setattr(folds, "MOST_NESTED", most)
-    texts, labels = np.arange(60) % (60 if fixed else 30), np.arange(60) % 2
-    scheme = folds.plan(
+    monkeypatch.setattr(folds, "MAX_NESTED_SIZE", most)
+    texts = np.arange(60) % (60 if fixed else 30)
+    labels = np.arange(60) % 2
+    assignment = folds.plan(
         sentence_set(
-            "TREC" * bool(fixed),
+            "TREC" if fixed else "",
             text=texts,
             label=labels,
             split=["train"] * (60 - fixed) + ["test"] * fixed,
@@ -118,10 +122,14 @@ def test_no_sentence_is_scored_by_a_model_that_saw_it_or_its_copy(monkeypatch, f
     )
 
     def by_heart(masks):
-        yield [np.where(np.isin(texts, texts[each]), labels, 1 - labels) for each in masks]
+        yield [np.where(np.isin(texts, texts[mask]), labels, 1 - labels) for mask in masks]
 
-    dev, answers = folds.cross_validate(scheme, by_heart, accuracy_on(labels))
-    assert dev == 0 and len(answers) == tested and not (answers == labels[scheme.is_tested]).any()
+    dev, predictions = folds.cross_validate(assignment, by_heart, accuracy_on(labels))
+    assert (
+        dev == 0
+        and len(predictions) == tested
+        and not (predictions == labels[assignment.is_tested]).any()
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,16 +145,17 @@ def test_a_tables_own_columns_decide_its_folds(column, values, scheme, tested):
     places = np.arange(60) % 5
     columns = {"text": range(60), "label": np.arange(60) % 2, column: [values[n] for n in places]}
     got = folds.plan(sentence_set("", **columns), 0)
-    assert got.name == scheme and set(places[got.is_tested]) == set(tested)
+    assert got.scheme == scheme and set(places[got.is_tested]) == set(tested)
     assert all(len(set(got.folds[places == place])) == 1 for place in tested)
 
 
 def test_several_tags_in_a_cell_are_scored_by_mean_average_precision(text_run, tmp_path):
-    rng, words = np.random.default_rng(0), np.array(["bala", "seren", "toki"])
+    rng = np.random.default_rng(0)
+    words = np.array(["bala", "seren", "toki"])
     (tmp_path / "set").mkdir()
     for split, count in ("train", 150), ("test", 40):
         rows = [rng.permutation(words)[: rng.integers(1, 3)] for _ in range(count)]
-        lines = [f"{' '.join(own)} {split} {n}\t{','.join(own)}" for n, own in enumerate(rows)]
+        lines = [f"{' '.join(tags)} {split} {n}\t{','.join(tags)}" for n, tags in enumerate(rows)]
         (tmp_path / f"set/{split}.tsv").write_text("\n".join(["text\tlabels", *lines]))
     result = probe(text_run, tmp_path / "set", "label", tmp_path / "r.json")
     assert result["protocol"]["metric"] == "mean average precision"
@@ -155,10 +164,13 @@ def test_several_tags_in_a_cell_are_scored_by_mean_average_precision(text_run, t
 
 
 def test_the_next_sentence_is_at_chance_for_noise_and_a_tie_is_a_miss():
-    text, rng = [[""] * 1500, [""] * 1500], np.random.default_rng(0)
-    assert _hits(rng.random((3000, 3000)), text, rng).mean() == pytest.approx(1 / 64, abs=0.005)
-    assert _hits(np.eye(3000, k=1), text, rng).sum() == 2 * 2998
-    assert not _hits(np.ones((3000, 3000)), text, rng).any()
+    text = [[""] * 1500, [""] * 1500]
+    rng = np.random.default_rng(0)
+    assert next_sentence_hits(rng.random((3000, 3000)), text, rng).mean() == pytest.approx(
+        1 / 64, abs=0.005
+    )
+    assert next_sentence_hits(np.eye(3000, k=1), text, rng).sum() == 2 * 2998
+    assert not next_sentence_hits(np.ones((3000, 3000)), text, rng).any()
 
 
 def test_a_model_learns_which_sentence_follows(text_run, text_shards, tmp_path):
@@ -171,13 +183,13 @@ def test_sets_and_tables_are_probed_and_compared(text_run, run, text_shards, tmp
     write_sets(tmp_path / "sets")
     copy = shutil.copytree(text_run, tmp_path / "run")
     result = probe(copy, tmp_path / "sets", "label", copy / "r.json")
-    own = result["details"]["cpc"]
-    assert result["accuracy"] == pytest.approx((own["MR"] + own["TREC"]) / 2)
+    row = result["details"]["cpc"]
+    assert result["accuracy"] == pytest.approx((row["MR"] + row["TREC"]) / 2)
     assert result["details"]["tfidf"]["TREC"] == 1 and result["per_class"]["TREC a"]["count"] == 5
     probe(copy, text_shards, "next", copy / "n.json")
     assert main(["compare", str(copy), "--out", str(tmp_path)]) == 0
     table = (tmp_path / "table.md").read_text()
-    assert all(each in table for each in ("Sentence classes, MR", "Next sentence", "TF-IDF"))
+    assert all(title in table for title in ("Sentence classes, MR", "Next sentence", "TF-IDF"))
     (tmp_path / "a.csv").write_text("\n".join(["text,label", *map(",".join, labelled())]))
     command = ["--data", tmp_path / "a.csv", "--task", "label"]
     assert "not trained on text" in refusal("probe", run, *command)
@@ -186,7 +198,8 @@ def test_sets_and_tables_are_probed_and_compared(text_run, run, text_shards, tmp
 
 def test_a_checkpoint_embeds_text_with_its_own_tokeniser(text_run, text_shards, tmp_path):
     alone = shutil.copy(text_run / "checkpoints/last.ckpt", tmp_path)
-    model, book = cpc.load(alone), text_shards.parent / "books/book0.txt"
+    model = cpc.load(alone)
+    book = text_shards.parent / "books/book0.txt"
     (tmp_path / "lines.txt").write_text("One. Two.\n\nthe bala\n")
     for features, source, sentences, options in [
         ("c", book, read_sentences(book), []),

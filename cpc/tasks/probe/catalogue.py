@@ -14,18 +14,66 @@ from cpc.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeTask:
-    """One downstream task on one modality.
+    """One downstream task on one modality, as an entry of `PROBES`.
+
+    To add a probe, write one class and append one entry. No other file needs to change.
+
+    - For linear evaluation on shards, subclass `ItemLabelling` if each item has one label, or else
+      `Labelling`, and name the subclass as `labelling`. It turns items into features. The splits,
+      the classifier, the baselines and the intervals come with it. The shards must list classes
+      under the task's `name`. An item's class is its `label` if that name is "label", and
+      otherwise its speaker, so a task with other labels supplies them in `Labelling.extract`.
+    - For any other procedure, subclass `Evaluator`, and name the subclass as `evaluator`.
+
+    If the entry is in a module outside the package, pass `--trust MODULE` to `cpc probe` and
+    `cpc sweep`, which then import it. `find_task` takes the first entry that matches, so insert an
+    entry at the front to replace a bundled one.
 
     Attributes:
         name: Its name in `cpc probe --task`. Several modalities may share a name.
-        modality: The name of the modality that it applies to.
-        unit: What has a label, such as a frame or a file. With `name`, it identifies a result.
+        modality: The name of the modality that it applies to, as the shards' manifest stores it.
+        unit: What has a label, such as "frame" or "file". Stored results find their entry by
+            `name` and `unit`, so no two entries should share both.
         title: The title of its column in a comparison.
-        defaults: The settings that apply to it, with their default values. Others are refused.
+        defaults: The fields of `ProbeSettings` that apply to it, with their default values. It
+            must have "features", which is "c" or "z". The seed always applies, and any other
+            setting is refused. A linear probe supports "hidden", and also "sgd" if its labelling
+            implements `augmented_features`.
         labelling: For linear evaluation, its `Labelling` subclass, as "module:Class".
         evaluator: The `Evaluator` that runs it, as "module:Class". The default fits a linear
             classifier to what the `labelling` extracts.
         other_data: What `--data` names, in words, if that is not a folder of shards.
+        heading: The line above its printed scores, if the default, which describes a classifier,
+            does not suit it. It is a format string, whose fields are the entries of the protocol,
+            the checkpoint's `step`, and `chance`, which is 1 / classes.
+
+    Example:
+        ```python
+        import io
+
+        import numpy as np
+        import torch
+
+        from cpc.tasks.probe.catalogue import PROBES, ProbeTask
+        from cpc.tasks.probe.linear.labelling import ItemLabelling
+
+
+        class SpectrumLabelling(ItemLabelling):
+            def read(self, item):
+                return torch.from_numpy(np.load(io.BytesIO(self.shards.read(item, "npy"))))
+
+
+        PROBES.append(
+            ProbeTask(
+                name="label",
+                modality="spectra",
+                unit="spectrum",
+                title="Compounds",
+                defaults={"features": "c", "hidden": None},
+                labelling=f"{__name__}:SpectrumLabelling",
+            )
+        )
+        ```
     """
 
     name: str
@@ -36,6 +84,7 @@ class ProbeTask:
     labelling: str | None = None
     evaluator: str = "cpc.tasks.probe.linear.evaluation:LinearProbe"
     other_data: str | None = None
+    heading: str | None = None
 
 
 _FRAME_DEFAULTS = {"features": "c", "alignment": "centre", "hidden": None}
@@ -98,6 +147,7 @@ PROBES = [
         title="Next sentence",
         defaults={"features": "c"},
         evaluator="cpc.tasks.probe.text.next_sentence:NextSentenceProbe",
+        heading="Next sentence among {classes} of its book (chance {chance:.1%}, step {step:,})",
     ),
 ]
 

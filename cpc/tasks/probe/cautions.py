@@ -4,38 +4,41 @@ from cpc.runs.results import Result
 
 
 def overlap_note(result: Result) -> str:
-    """Whether pretraining saw the test files."""
-    seen, files = result["test_files_seen_in_pretraining"], result["protocol"]["files"]["test"]
+    """Return a sentence that says how many of the test files pretraining saw."""
+    seen = result["test_files_seen_in_pretraining"]
     if seen is None:
         return "Pretraining kept no record of its files, so it may have seen these test files."
-    return f"Pretraining saw {f'{seen:,}' if seen else 'none'} of the {files:,} test files."
-
-
-def may_have_seen_test(result: Result) -> bool:
-    return bool(result.get("test_files_seen_in_pretraining", 0) != 0)
+    how_many = f"{seen:,}" if seen else "none"
+    return f"Pretraining saw {how_many} of the {result['protocol']['files']['test']:,} test files."
 
 
 def split_notes(result: Result) -> list[str]:
-    """What the probe's training files share with its test files."""
-    notes = []
-    if speakers := result.get("test_speakers_in_train"):
-        notes.append(f"The probe was trained on other files of {speakers:,} test speakers.")
-    if copies := result.get("test_files_copied_in_train"):
-        notes.append(f"{copies:,} test files are copies of the probe's training files.")
-    if related := result.get("test_files_related_to_train"):
-        notes.append(f"{related:,} test files share a group or a recording with training files.")
-    return notes
+    """Return a sentence for each thing that the probe's training files share with its test."""
+    templates = {
+        "test_speakers_in_train": "The probe was trained on other files of {:,} test speakers.",
+        "test_files_copied_in_train": "{:,} test files are copies of the probe's training files.",
+        "test_files_related_to_train": (
+            "{:,} test files share a group or a recording with training files."
+        ),
+    }
+    return [template.format(result[key]) for key, template in templates.items() if result.get(key)]
 
 
 def leak_cautions(result: Result) -> list[str]:
-    """Phones are left out where the split is concerned, as the paper's own shares its speakers."""
-    found = [overlap_note(result)] if may_have_seen_test(result) else []
-    return found + (split_notes(result) if result["protocol"]["task"] == "label" else [])
+    """Return a sentence for each way in which the test data may have leaked into the score."""
+    notes = []
+    # None means that the count is unknown, which calls for a caution too.
+    if result.get("test_files_seen_in_pretraining", 0) != 0:
+        notes.append(overlap_note(result))
+    # Phones and speakers are exempt, since the paper's own split shares its speakers.
+    if result["protocol"]["task"] == "label":
+        notes += split_notes(result)
+    return notes
 
 
 def cautions(result: Result) -> list[str]:
-    """The sentences that must go wherever the result's figure goes."""
-    found = leak_cautions(result)
+    """Return all the sentences that must be shown wherever the result's score is."""
+    notes = leak_cautions(result)
     if "warning" in result:
-        found.append(f"The run {result['warning']}.")
-    return found
+        notes.append(f"The run {result['warning']}.")
+    return notes

@@ -50,8 +50,17 @@ class ProbeRequest:
 class Evaluator(ABC):
     """Scores checkpoints, and their baselines, on one task and one set of data.
 
+    A subclass reads and checks its data in the constructor, where it also sets `protocol`. Its
+    `evaluate` passes one row of scores for "cpc", and one for each baseline, to `result_of`. It
+    adds "interval_over" to that result: the kind and number of independent test units, such as
+    {"speakers": 40}.
+
     Attributes:
-        protocol: All that decides whether two results compare. It is stored in each.
+        task: Its entry in the table of probes.
+        request: What the user has asked for.
+        protocol: All that decides whether two results compare. It is stored in each. It starts
+            with `request.settings.resolved(task)`, and must add "classes", the number of classes,
+            and "data_crc32", a checksum of the data.
     """
 
     protocol: dict[str, Any]
@@ -72,8 +81,8 @@ class Evaluator(ABC):
 
 def evaluator_type(task: ProbeTask) -> type[Evaluator]:
     """Import the class that runs `task`."""
-    found: type[Evaluator] = pkgutil.resolve_name(task.evaluator)
-    return found
+    evaluator_class: type[Evaluator] = pkgutil.resolve_name(task.evaluator)
+    return evaluator_class
 
 
 def make_evaluator(request: ProbeRequest) -> Evaluator:

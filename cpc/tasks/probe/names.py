@@ -2,7 +2,10 @@
 
 MAJORITY = "majority"
 MEAN_AVERAGE_PRECISION = "mean average precision"
-NETWORK_ROWS = ("cpc", "random", "supervised")  # Every other row is the same for any network.
+NETWORK_ROWS = ("cpc", "random", "supervised")
+"""The rows that depend on the checkpoint's network. Every other row is the same for any network."""
+PAPER_SENTENCE_SETS = ("MR", "CR", "Subj", "MPQA", "TREC")
+"""The paper's sentence classification benchmarks. A row has a score for each that was probed."""
 _ROW_TITLES = {
     "cpc": "CPC",
     "random": "random weights",
@@ -16,7 +19,7 @@ OTHER_SCORES = {
     "top5_accuracy": "top-5",
     "neighbour_accuracy": "neighbours",
     "nearby_accuracy": "nearby rivals",
-    **{name: name for name in ("MR", "CR", "Subj", "MPQA", "TREC")},
+    **{name: name for name in PAPER_SENTENCE_SETS},
 }
 
 

@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
 from cpc import ranks
 from cpc.errors import InputError
@@ -17,126 +15,96 @@ from cpc.runs.health import diagnose
 from cpc.runs.metrics import read_metrics
 from cpc.runs.results import Result, read_result, result_path, write_result
 from cpc.runs.wandb_log import mirrored
-from cpc.tasks.probe.cautions import overlap_note, split_notes
 from cpc.tasks.probe.evaluator import Evaluator
-from cpc.tasks.probe.names import OTHER_SCORES, row_title
+from cpc.tasks.probe.printing import print_result
 from cpc.tasks.probe.wandb_rows import send_results
 
-Illustrate = Callable[[Result, Path], Path]  # Draws a result beside its file, and says where.
-MOST_CLASSES = 12  # That are printed. Of more, the worst and the best are.
+ConfusionPlotter = Callable[[Result, Path], Path]
+"""A function that plots a result's confusion matrix beside its file, and returns the new path."""
 
 
 def probe_run(
-    bench: Evaluator,
+    evaluator: Evaluator,
     run: Path,
     *,
     out: Path | None,
     all_checkpoints: bool,
     skip_done: bool,
-    illustrate: Illustrate,
+    plot_confusion: ConfusionPlotter,
 ) -> None:
-    """Rank 0 reads and writes for all, since a live run may save anew at any moment."""
+    """Probe a run's last checkpoint, or all of them, and report each result.
+
+    Every rank must call this. Rank 0 reads and writes for all, since a run that is still training
+    may replace its checkpoint at any moment.
+
+    Args:
+        evaluator: The probe.
+        run: A run directory, or a checkpoint file.
+        out: The file for the result. With None, it goes to the run directory if that is writable.
+        all_checkpoints: Whether to probe the run's kept checkpoints too.
+        skip_done: Whether to skip a checkpoint whose result is stored already.
+        plot_confusion: What plots the confusion matrix of each result that is written.
+    """
     kept = ranks.from_first(lambda: kept_checkpoints(run) if all_checkpoints else [])
     is_writable = run.is_dir() and os.access(run, os.W_OK)
-    results: dict[int, Result] = {}
+    results_by_step: dict[int, Result] = {}
     for path in *kept, run:
         checkpoint = ranks.from_first(partial(Checkpoint.read, path))
-        target = out
-        if out is None and is_writable:
-            target = result_path(
-                run, bench.protocol, checkpoint.step, bench.request.supervised_steps
-            )
-        if checkpoint.step in results:
+        if checkpoint.step in results_by_step:  # The last checkpoint may be a kept one too.
             continue
-        result = ranks.from_first(partial(_stored, checkpoint, target)) if skip_done else None
+        result_file = out
+        if out is None and is_writable:
+            supervised_steps = evaluator.request.supervised_steps
+            result_file = result_path(run, evaluator.protocol, checkpoint.step, supervised_steps)
+
+        result = None
+        if skip_done:
+            result = ranks.from_first(partial(_stored_result, checkpoint, result_file))
         if result is None:
-            result = bench.evaluate(checkpoint)
-            if warning := ranks.from_first(partial(_warning, run, checkpoint.step)):
+            result = evaluator.evaluate(checkpoint)
+            warning = ranks.from_first(partial(_training_warning, run, checkpoint.step))
+            if warning:
                 result["warning"] = warning
-            ranks.from_first(partial(_report, result, target, illustrate))
-        results[checkpoint.step] = result
+            ranks.from_first(partial(_print_and_write, result, result_file, plot_confusion))
+        results_by_step[checkpoint.step] = result
     if ranks.rank() == 0 and is_writable:
-        _send_to_wandb(run, list(results.values()))
+        _send_to_wandb(run, list(results_by_step.values()))
 
 
-def _stored(checkpoint: Checkpoint, target: Path | None) -> Result | None:
-    """The result at `target`, if it is of this checkpoint's run."""
-    result = read_result(target) if target else None
-    is_own = result and checkpoint.run and result.get("run_id") == checkpoint.run["id"]
-    return result if is_own else None
+def _stored_result(checkpoint: Checkpoint, path: Path | None) -> Result | None:
+    """Return the result at `path`, if there is one and it is of this checkpoint's run."""
+    result = read_result(path) if path else None
+    if result and checkpoint.run and result.get("run_id") == checkpoint.run["id"]:
+        return result
+    return None
 
 
-def _warning(run: Path, step: int) -> str | None:
+def _training_warning(run: Path, step: int) -> str | None:
+    """Return what had gone wrong with pretraining by `step`, if its metrics show anything."""
     try:
         return diagnose(read_metrics(run), step)
     except InputError:  # The checkpoint can be probed whatever has become of metrics.csv.
         return None
 
 
-def _report(result: Result, target: Path | None, illustrate: Illustrate) -> None:
-    protocol = result["protocol"]
-    print(_heading(protocol, result["step"]))
-    scores = {"accuracy": "test", "interval": "95% interval", "dev_accuracy": "dev"} | OTHER_SCORES
-    scores = {
-        key: f"{title:>6}" for key, title in scores.items() if key in result["details"]["cpc"]
-    }
-    print(f"  {'':<15}", *scores.values(), sep="  ")
-    for name, row in result["details"].items():
-        figures = (_figure(row.get(key)).rjust(len(title)) for key, title in scores.items())
-        print("  ".join([f"  {row_title(name):<15}", *figures]).rstrip())
-    if result.get("split"):
-        print(f"Split: {result['split']}.")
-    for kind, count in result["interval_over"].items():
-        print(f"The intervals are over {count:,} test {kind}.")
-    if folds := result["details"]["cpc"].get("fold_accuracies"):
-        print(f"By fold: {', '.join(map(_figure, folds))}; their mean is {fmean(folds):.1%}")
-    ranked = sorted(result["per_class"].items(), key=lambda entry: -entry[1]["accuracy"])
-    cells = [f"{name} {row['accuracy']:.0%}" for name, row in ranked]
-    if len(cells) > MOST_CLASSES:
-        cells[MOST_CLASSES // 2 : -MOST_CLASSES // 2] = ["..."]
-    if cells:
-        print(f"By class: {', '.join(cells)}")
-    if "test_files_seen_in_pretraining" in result:
-        print(overlap_note(result))
-    for note in split_notes(result):
-        print(note)
-    if "warning" in result:
-        print(f"Warning: the run {result['warning']}.")
-    if target:
-        write_result(target, result)
-        has_confusions = cells and "metric" not in protocol
-        picture = f" and {illustrate(result, target).name}" if has_confusions else ""
-        print(f"Wrote {target}{picture}", flush=True)
-
-
-def _figure(value: float | list[float] | None) -> str:
-    if isinstance(value, list):
-        return f"{100 * value[0]:.1f} to {100 * value[1]:.1f}"
-    return "" if value is None else f"{value:.1%}"
-
-
-def _heading(protocol: dict[str, Any], step: int) -> str:
-    count, features = protocol["classes"], protocol["features"]
-    if protocol["task"] == "next":
-        return f"Next sentence among {count} of its book (chance {1 / count:.1%}, step {step:,})"
-    kind = f"{protocol['hidden']} hidden units" if protocol.get("hidden") else "linear"
-    kind += f", {protocol['sgd']:,} steps of SGD" if protocol.get("sgd") else ""
-    scope = (
-        f"mean of {sets} sets"
-        if (sets := len(protocol.get("sets", ()))) > 1
-        else f"{count} classes"
-    )
-    scope += f", {protocol['folds']} folds" if "folds" in protocol else ""
-    task = f"{protocol['task'].capitalize()} {protocol.get('metric', 'accuracy')}"
-    return f"{task} per {protocol['unit']}, {scope} ({kind}, on {features}, step {step:,})"
+def _print_and_write(result: Result, path: Path | None, plot_confusion: ConfusionPlotter) -> None:
+    print_result(result)
+    if path is None:
+        return
+    write_result(path, result)
+    written = str(path)
+    is_accuracy = "metric" not in result["protocol"]  # Other metrics have no confusion matrix.
+    if result["per_class"] and is_accuracy:
+        written += f" and {plot_confusion(result, path).name}"
+    print(f"Wrote {written}", flush=True)
 
 
 def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
-    run = read_record(run_dir)
-    if run is None or run["config"]["wandb"] is None:
+    record = read_record(run_dir)
+    if record is None or record["config"]["wandb"] is None:
         return
     try:
-        with locked(run_dir), mirrored(run_dir, run) as mirror:
+        with locked(run_dir), mirrored(run_dir, record) as mirror:
             if mirror:
                 send_results(mirror, results)
     except BusyError:

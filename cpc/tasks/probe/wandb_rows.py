@@ -7,7 +7,7 @@ from cpc.runs.results import Result, tag
 from cpc.runs.wandb_log import Mirror
 from cpc.tasks.probe.catalogue import unusual_settings
 from cpc.tasks.probe.cautions import cautions
-from cpc.tasks.probe.names import OTHER_SCORES, row_title
+from cpc.tasks.probe.names import OTHER_SCORES, PAPER_SENTENCE_SETS, row_title
 
 
 def send_results(mirror: Mirror, results: list[Result]) -> None:
@@ -20,39 +20,68 @@ def send_results(mirror: Mirror, results: list[Result]) -> None:
 
 
 def retire_results(mirror: Mirror, results: list[Result]) -> None:
-    """Clear `results` from the summary, where they would pass for those of a longer run's end."""
+    """Clear `results` from the summary, where they would look final after the run is extended."""
     for result in results:
         mirror.clear_summary(result_row(result, with_tables=True))
 
 
 def result_name(result: Result) -> str:
-    """A name that two results share only if they hold the same figures."""
+    """Return a name that two results share only if they hold the same scores."""
     content = json.dumps([result["protocol"], result["details"], cautions(result)], sort_keys=True)
     return f"probe-step{result['step']}-{zlib.crc32(content.encode()):08x}"
 
 
 def result_row(result: Result, *, with_tables: bool = False) -> dict[str, object]:
-    import wandb
-
-    protocol, details = result["protocol"], result["details"]
-    is_usual = not unusual_settings(protocol)
-    is_usual &= bool(result["pretrained_on_these_shards"]) or len(protocol.get("sets", ())) == 5
-    task = protocol["task"] + ("_mean_average_precision" if "metric" in protocol else "")
-    prefix = f"probe/{task}" + ("" if is_usual else f"-{tag(protocol)}")
+    """Return what W&B logs for a result, under keys such as "probe/phone/cpc"."""
+    prefix = _key_prefix(result)
     caution = " ".join(cautions(result))
-    row: dict[str, object] = {f"{prefix}/caution": caution} if caution else {}
-    row |= {f"{prefix}/{name}": scores["accuracy"] for name, scores in details.items()}
-    if "interval" in result:
-        row[f"{prefix}/interval/low"], row[f"{prefix}/interval/high"] = result["interval"]
-    for key in OTHER_SCORES.keys() & details["cpc"].keys():
-        row |= {f"{prefix}/{key}/{name}": own[key] for name, own in details.items() if key in own}
+    entries: dict[str, object] = {"caution": caution} if caution else {}
+    entries |= _scores(result)
     if with_tables:
-        table = wandb.Table(["features", "accuracy", "dev accuracy", "caution"])
-        for name, scores in details.items():
-            own_caution = caution if name == "cpc" else ""
-            table.add_data(row_title(name), scores["accuracy"], scores["dev_accuracy"], own_caution)
-        row[f"{prefix}/table"] = table
-        row[f"{prefix}/bars"] = wandb.plot.bar(table, "features", "accuracy", title=prefix)
-        classes = [[name, e["accuracy"], e["count"]] for name, e in result["per_class"].items()]
-        row[f"{prefix}/classes"] = wandb.Table(["class", "accuracy", "count"], classes)
-    return row
+        entries |= _tables(result, caution, title=prefix)
+    return {f"{prefix}/{key}": value for key, value in entries.items()}
+
+
+def _key_prefix(result: Result) -> str:
+    """Name a standard probe by its task, and any other by its protocol too, to keep them apart.
+
+    A standard probe has the default settings. Its data is either the shards of pretraining, or
+    all of the paper's sentence sets.
+    """
+    protocol = result["protocol"]
+    prefix = f"probe/{protocol['task']}"
+    if "metric" in protocol:
+        prefix += "_" + protocol["metric"].replace(" ", "_")
+    has_paper_sets = set(protocol.get("sets", ())) == set(PAPER_SENTENCE_SETS)
+    has_standard_data = result["pretrained_on_these_shards"] or has_paper_sets
+    if unusual_settings(protocol) or not has_standard_data:
+        prefix += f"-{tag(protocol)}"
+    return prefix
+
+
+def _scores(result: Result) -> dict[str, object]:
+    rows = result["details"]
+    scores = {name: row["accuracy"] for name, row in rows.items()}
+    if "interval" in result:  # The oldest results have none.
+        scores["interval/low"], scores["interval/high"] = result["interval"]
+    for key in OTHER_SCORES.keys() & rows["cpc"].keys():
+        scores |= {f"{key}/{name}": row[key] for name, row in rows.items() if key in row}
+    return scores
+
+
+def _tables(result: Result, caution: str, *, title: str) -> dict[str, object]:
+    """Return a table and a bar chart of CPC and its baselines, and a table of the classes."""
+    import wandb  # It is slow to import, and most runs do not use it.
+
+    table = wandb.Table(["features", "accuracy", "dev accuracy", "caution"])
+    for name, row in result["details"].items():
+        row_caution = caution if name == "cpc" else ""
+        table.add_data(row_title(name), row["accuracy"], row["dev_accuracy"], row_caution)
+    classes = [
+        [name, scores["accuracy"], scores["count"]] for name, scores in result["per_class"].items()
+    ]
+    return {
+        "table": table,
+        "bars": wandb.plot.bar(table, "features", "accuracy", title=title),
+        "classes": wandb.Table(["class", "accuracy", "count"], classes),
+    }

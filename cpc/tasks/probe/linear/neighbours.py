@@ -1,6 +1,7 @@
-"""The nearest-neighbour score of Wu et al. (2018), in bounded memory and across ranks."""
+"""The k-nearest-neighbour accuracy of Wu et al. (2018), in bounded memory and across ranks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +10,18 @@ from torch import Tensor
 from cpc import ranks
 from cpc.tasks.probe.linear.store import FeatureStore
 
-NEIGHBOURS, TEMPERATURE = 20, 0.07
-QUERIES, KEYS = 8192, 2048  # The sides of a tile of similarities.
+NEIGHBOURS = 20
+TEMPERATURE = 0.07
+# Similarities are computed in tiles of this many test rows by this many training rows.
+QUERIES = 8192
+KEYS = 2048
+
+
+class _Candidates(NamedTuple):
+    """Training rows that may be each query's neighbours. Both fields are [queries, candidates]."""
+
+    similarities: Tensor
+    labels: Tensor
 
 
 @torch.no_grad()
@@ -20,33 +31,61 @@ def neighbour_accuracy(
     standardise: Callable[[Tensor], Tensor],
     device: torch.device,
 ) -> float:
-    """Each test item's nearest training items by cosine vote, the closer with more weight.
+    """Return the accuracy, from 0 to 1, of a vote among each test row's nearest training rows.
 
-    Every rank has its own part of both stores, and searches its part for all the test items.
+    Similarity is the cosine of the standardised features, and a vote has the weight
+    exp(similarity / TEMPERATURE). Every rank has its own part of both stores, and searches its
+    training rows for the test rows of all ranks.
     """
 
-    def directions(features: Tensor) -> Tensor:
+    def unit_vectors(features: Tensor) -> Tensor:
         return F.normalize(standardise(features.to(device)), dim=1)
 
-    hits, pieces = 0, test.in_order(max(1, QUERIES // ranks.count()))
-    while found := [each for each in ranks.from_all(next(pieces, None)) if each is not None]:
-        queries = directions(torch.cat([each.features for each in found]))
-        best = queries.new_empty(len(queries), 0), queries.new_empty(len(queries), 0).long()
-        for features, labels, _ in train.in_order(KEYS):
-            tile = queries @ directions(features).T, labels.to(device).expand(len(queries), -1)
-            best = _closest(best, _closest(tile))
-        similarities, labels = _closest(*ranks.from_all((best[0].cpu(), best[1].cpu())))
-        votes = torch.zeros(len(queries), int(labels.max()) + 1)
-        votes.scatter_add_(1, labels, (similarities / TEMPERATURE).exp())
-        hits += int((votes.argmax(dim=1) == torch.cat([each.labels for each in found])).sum())
+    hits = 0
+    for test_features, test_labels in _gathered(test):
+        queries = unit_vectors(test_features)
+        no_columns = queries.new_empty(len(queries), 0)
+        nearest = _Candidates(no_columns, no_columns.long())
+        for keys in train.in_order(KEYS):
+            tile = _Candidates(
+                similarities=queries @ unit_vectors(keys.features).T,
+                labels=keys.labels.to(device).expand(len(queries), -1),
+            )
+            nearest = _nearest_of_all([nearest, _nearest(tile)])
+        on_cpu = _Candidates(nearest.similarities.cpu(), nearest.labels.cpu())
+        predicted = _vote(_nearest_of_all(ranks.from_all(on_cpu)))
+        hits += int((predicted == test_labels).sum())
     return hits / sum(ranks.from_all(test.rows))
 
 
-def _closest(*candidates: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    """The best NEIGHBOURS in each row, from pairs of similarities and labels."""
-    similarities, labels = (
-        each[0] if len(each) == 1 else torch.cat(each, dim=1)
-        for each in zip(*candidates, strict=True)
-    )
+def _gathered(test: FeatureStore) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the features and labels of all ranks' rows on every rank, about QUERIES at a time."""
+    pieces = test.in_order(max(1, QUERIES // ranks.count()))
+    while True:
+        # A rank that has run out of rows still takes part, until all have.
+        gathered = [piece for piece in ranks.from_all(next(pieces, None)) if piece is not None]
+        if not gathered:
+            return
+        features = torch.cat([piece.features for piece in gathered])
+        yield features, torch.cat([piece.labels for piece in gathered])
+
+
+def _nearest(candidates: _Candidates) -> _Candidates:
+    """Keep the NEIGHBOURS most similar candidates of each query."""
+    similarities, labels = candidates
     top = similarities.topk(min(NEIGHBOURS, similarities.shape[1]), dim=1)
-    return top.values, labels.gather(1, top.indices)
+    return _Candidates(top.values, labels.gather(1, top.indices))
+
+
+def _nearest_of_all(parts: Sequence[_Candidates]) -> _Candidates:
+    similarities = torch.cat([part.similarities for part in parts], dim=1)
+    labels = torch.cat([part.labels for part in parts], dim=1)
+    return _nearest(_Candidates(similarities, labels))
+
+
+def _vote(neighbours: _Candidates) -> Tensor:
+    """Return the class [queries] with the most weight among each query's neighbours."""
+    similarities, labels = neighbours
+    votes = torch.zeros(len(labels), int(labels.max()) + 1)
+    votes.scatter_add_(1, labels, (similarities / TEMPERATURE).exp())
+    return votes.argmax(dim=1)

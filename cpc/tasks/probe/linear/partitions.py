@@ -13,75 +13,124 @@ from cpc.tasks.probe.linear.labelling import Labelling
 
 
 class Partition(NamedTuple):
+    """The items of the three splits, which share none."""
+
     train: Integers
     dev: Integers
     test: Integers
 
 
+class Clusters(NamedTuple):
+    """The sets of items that a confidence interval treats as independent of each other.
+
+    Attributes:
+        kind: What the clusters are: "speakers", "groups" or "files".
+        of_item: The number [N] of each item's cluster, which is never negative.
+    """
+
+    kind: str
+    of_item: Integers
+
+
 def partitions_of(labelling: Labelling, seed: int) -> list[Partition]:
-    """One partition, or one for each fold. Dev is the shards' own, or else is cut from train."""
-    shards, task = labelling.shards, labelling.task
-    if unseen := shards.unseen_classes(task):
+    """Return one partition, or one for each fold.
+
+    With three folds or more, the dev items are the next fold. Otherwise they are the shards' dev
+    split, or are drawn from the training items with `seed` if there is none.
+    """
+    shards = labelling.shards
+    task = labelling.task
+    unseen = shards.unseen_classes(task)
+    if unseen:
         raise InputError(
             f"{shards.folder} has {task} {unseen[0]} in test but not in train, so no probe can "
-            f"name it; prepare splits that share their {task}s."
+            f"predict it; prepare splits that share their {task}s."
         )
-    trials, strata, found = shards.trials(task), shards.classes_of(task), []
-    for number, (train, test) in enumerate(trials):
-        if len(trials) > 2:
-            dev = trials[(number + 1) % len(trials)][1]
+    folds = shards.trials(task)
+    partitions = []
+    for number, (train, test) in enumerate(folds):
+        if len(folds) > 2:
+            _, dev = folds[(number + 1) % len(folds)]
         else:
-            dev = labelling.items("dev")
-            if task != "phone" and not labelling.label_sets:
-                dev = dev[np.isin(strata[dev], strata[train])]
+            dev = _prepared_dev(labelling, train)
         if len(train) and not len(dev):
             dev = train[_draw_dev(labelling, train, seed)]
-        found.append(Partition(np.setdiff1d(train, dev), dev, test))
-    if not found or not all(len(items) for partition in found for items in partition):
-        kind, group = ("class", "class") if task == "label" else (task, "speaker")
-        train, test = labelling.items("train"), labelling.items("test")
-        raise InputError(
-            f"{shards.folder} has {len(train)} train and {len(test)} test files with {kind} "
-            f"labels; a probe needs a test file, and two train files of one {group}."
-        )
-    return found
+        partitions.append(Partition(np.setdiff1d(train, dev), dev, test))
+    has_empty_split = any(len(items) == 0 for partition in partitions for items in partition)
+    if not partitions or has_empty_split:
+        raise _too_few_files(labelling)
+    return partitions
 
 
-def shared_speakers(shards: Shards, task: str) -> int:
-    """How many test speakers are also trained on, in a task that is not to name them."""
+def clusters_of(shards: Shards, task: str, test_items: Integers) -> Clusters:
+    """Choose the clusters: speakers, or else groups, if the test has several, or else files.
+
+    Speakers are not used when they are the classes.
+    """
     speakers = shards.classes_of("speaker")
-    if task == "speaker" or len(shards.groups) < 2:
-        return 0
-    return len(np.unique(speakers[shards.shared_in_test(task, speakers)]))
-
-
-def clusters_of(shards: Shards, task: str, tested: Integers) -> tuple[str, Integers]:
-    """What the interval is over, and each item's number among those."""
-    speakers = shards.classes_of("speaker")
-    if task != "speaker" and len(set(speakers[tested].tolist()) - {NO_LABEL}) > 1:
-        return "speakers", speakers - NO_LABEL
+    test_speakers = set(speakers[test_items].tolist()) - {NO_LABEL}
+    if task != "speaker" and len(test_speakers) > 1:
+        return Clusters("speakers", speakers - NO_LABEL)  # Unknown speakers become cluster 0.
     origins = shards.origins
-    if len(np.unique(origins[tested])) > 1:  # A file with no group is one of its own.
-        return "groups", np.where(
-            origins == NO_LABEL, origins.max() + 1 + np.arange(len(origins)), origins
-        )
-    return "files", np.arange(len(speakers))
+    files = np.arange(len(origins))
+    if len(np.unique(origins[test_items])) > 1:
+        # A file with no group is a cluster of its own.
+        return Clusters("groups", np.where(origins == NO_LABEL, origins.max() + 1 + files, origins))
+    return Clusters("files", files)
+
+
+def _prepared_dev(labelling: Labelling, train: Integers) -> Integers:
+    """Return the shards' dev items, without those of a class that `train` lacks."""
+    dev = labelling.items("dev")
+    if labelling.task == "phone" or labelling.label_sets:  # An item has no single class.
+        return dev
+    labels = labelling.item_labels
+    return dev[np.isin(labels[dev], labels[train])]
 
 
 def _draw_dev(labelling: Labelling, train: Integers, seed: int) -> NDArray[np.bool_]:
-    """A mask over `train`. Where the test is of new speakers, so is dev."""
-    shards, task = labelling.shards, labelling.task
-    strata, speakers = shards.classes_of(task)[train], shards.classes_of("speaker")[train]
+    """Return a mask of the dev items in `train`. If the test speakers are unseen, theirs are."""
+    shards = labelling.shards
+    task = labelling.task
+    strata = labelling.item_labels[train]
     if labelling.label_sets:  # Most combinations of tags are too rare to keep in proportion.
         strata = np.zeros_like(strata)
-    if task != "speaker" and len(np.unique(speakers)) > 2 and not shared_speakers(shards, task):
-        kinds = np.zeros_like(strata) if task == "phone" else strata
-        parts = deal(kinds, speakers, parts=round(1 / TEST_SHARE), seed=seed)
-        is_dev: NDArray[np.bool_] = (parts == 0) & np.isin(kinds, kinds[parts != 0])
+    speakers = shards.classes_of("speaker")[train]
+    if task != "speaker" and len(np.unique(speakers)) > 2 and not shards.shared_speakers(task):
+        # In the phone task the strata are the speakers, who cannot be on both sides.
+        classes = np.zeros_like(strata) if task == "phone" else strata
+        is_dev = _draw_speakers(classes, speakers, seed)
         if is_dev.any():
             return is_dev
-    share = min(TEST_SHARE, labelling.most_dev_files / len(train))
-    copies = shards.index["fingerprint"][train].tolist()
-    origins = [None if each == NO_LABEL else each for each in shards.origins[train].tolist()]
-    is_dev = hold_out(strata, link(copies, origins), share=share, seed=seed)
-    return is_dev if is_dev.any() else hold_out(strata, link(copies), share=share, seed=seed)
+    return _draw_files(labelling, train, strata, seed)
+
+
+def _draw_speakers(classes: Integers, speakers: Integers, seed: int) -> NDArray[np.bool_]:
+    """Mark the items of a share of the speakers, unless no other speaker has their class."""
+    parts = deal(classes, speakers, parts=round(1 / TEST_SHARE), seed=seed)
+    is_dev: NDArray[np.bool_] = (parts == 0) & np.isin(classes, classes[parts != 0])
+    return is_dev
+
+
+def _draw_files(
+    labelling: Labelling, train: Integers, strata: Integers, seed: int
+) -> NDArray[np.bool_]:
+    """Mark a share of each stratum. Copies stay together, and so do groups where that can be."""
+    shards = labelling.shards
+    share = min(TEST_SHARE, labelling.max_dev_items / len(train))
+    fingerprints = shards.index["fingerprint"][train].tolist()
+    origins = [None if origin == NO_LABEL else origin for origin in shards.origins[train].tolist()]
+    is_dev = hold_out(strata, link(fingerprints, origins), share=share, seed=seed)
+    if is_dev.any():
+        return is_dev
+    return hold_out(strata, link(fingerprints), share=share, seed=seed)
+
+
+def _too_few_files(labelling: Labelling) -> InputError:
+    label_kind = "class" if labelling.task == "label" else labelling.task
+    stratum = "class" if labelling.task == "label" else "speaker"
+    return InputError(
+        f"{labelling.shards.folder} has {len(labelling.items('train'))} train and "
+        f"{len(labelling.items('test'))} test files with {label_kind} labels; a probe needs a "
+        f"test file, and two train files of one {stratum}."
+    )

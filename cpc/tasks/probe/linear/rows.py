@@ -1,43 +1,57 @@
-"""From a probe's trials, one for each fold, to the rows of its result."""
+"""Turns the predictions of each fold into one row of a probe's result.
+
+The test scores are those of all folds' predictions together. The dev score is the folds' mean.
+"""
 
 import statistics
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+
+from cpc.tasks.probe.linear.metrics import Metric
+from cpc.tasks.probe.result import ResultRow
 
 
-class Trial(NamedTuple):
-    """What came of one partition. The answers are in the form of the metric."""
+@dataclass(frozen=True, kw_only=True)
+class FoldResult[Predictions]:
+    """What the procedure gave on one partition of the items.
 
-    dev: Any
-    test: Any
+    Attributes:
+        dev: The dev predictions of the chosen head, in the form that the metric uses.
+        test: The test predictions of that head.
+        penalty: The L2 penalty of that head.
+        majority_label: The label with the most training rows.
+        neighbour_accuracy: The k-nearest-neighbour accuracy on the test rows, if it was measured.
+    """
+
+    dev: Predictions
+    test: Predictions
     penalty: float
-    commonest: int  # The label of the most training rows.
+    majority_label: int
     neighbour_accuracy: float | None
 
 
-@dataclass(frozen=True)
-class ResultRows:
-    """Over several folds, the test figures are those of all their answers together."""
+def features_row[P](metric: Metric[P], folds: list[FoldResult[P]]) -> ResultRow:
+    """Return the scores of the classifiers, with the penalty that most folds chose."""
+    row = _pooled_scores(metric, [fold.dev for fold in folds], [fold.test for fold in folds])
+    knn_accuracies = [
+        fold.neighbour_accuracy for fold in folds if fold.neighbour_accuracy is not None
+    ]
+    if knn_accuracies:
+        test_sizes = [metric.num_rows(fold.test) for fold in folds]
+        row["neighbour_accuracy"] = statistics.fmean(knn_accuracies, weights=test_sizes)
+    row["penalty"] = statistics.mode(fold.penalty for fold in folds)
+    return row
 
-    metric: Any  # Accuracy or MeanAveragePrecision, each with its own form of answers.
-    unit: str
 
-    def of_features(self, trials: list[Trial]) -> dict[str, Any]:
-        row = self._figures([trial.dev for trial in trials], [trial.test for trial in trials])
-        neighbours = [each for trial in trials if (each := trial.neighbour_accuracy) is not None]
-        if neighbours:
-            sizes = [trial.test.counts.total() for trial in trials]
-            row["neighbour_accuracy"] = statistics.fmean(neighbours, sizes)
-        return row | {"penalty": statistics.mode(trial.penalty for trial in trials)}
+def majority_row[P](metric: Metric[P], folds: list[FoldResult[P]]) -> ResultRow:
+    """Return the scores that always predicting the majority class gets on the same rows."""
+    devs = [metric.predict_majority(fold.dev, fold.majority_label) for fold in folds]
+    tests = [metric.predict_majority(fold.test, fold.majority_label) for fold in folds]
+    return _pooled_scores(metric, devs, tests)
 
-    def of_majority(self, trials: list[Trial]) -> dict[str, Any]:
-        devs = [self.metric.without_features(trial.dev, trial.commonest) for trial in trials]
-        tests = [self.metric.without_features(trial.test, trial.commonest) for trial in trials]
-        return self._figures(devs, tests)
 
-    def _figures(self, devs: list[Any], tests: list[Any]) -> dict[str, Any]:
-        row: dict[str, Any] = self.metric.figures(self.metric.joined(tests), self.unit)
-        row["dev_accuracy"] = statistics.fmean(map(self.metric.score, devs))
-        if len(tests) > 1:
-            row["fold_accuracies"] = [self.metric.score(test) for test in tests]
-        return row
+def _pooled_scores[P](metric: Metric[P], devs: list[P], tests: list[P]) -> ResultRow:
+    row = metric.summarise(metric.merge(tests))
+    row["dev_accuracy"] = statistics.fmean(metric.score(dev) for dev in devs)
+    if len(tests) > 1:
+        row["fold_accuracies"] = [metric.score(test) for test in tests]
+    return row

@@ -22,36 +22,37 @@ from cpc.tasks.modalities.text import as_sentence_encoder, latents_of_sentences
 from cpc.tasks.probe.catalogue import ProbeTask
 from cpc.tasks.probe.evaluator import Evaluator, ProbeRequest
 from cpc.tasks.probe.names import MAJORITY, MEAN_AVERAGE_PRECISION
-from cpc.tasks.probe.result import network_of, result_of
+from cpc.tasks.probe.result import ResultRow, network_of, result_of
 from cpc.tasks.probe.text.folds import Solver
 from cpc.tasks.probe.text.set_probe import SetProbe
-from cpc.tasks.probe.text.solvers import dense_answers, tfidf_answers
+from cpc.tasks.probe.text.solvers import dense_predictions, majority_predictions, tfidf_predictions
 
-MEANS = ("accuracy", "dev_accuracy", "balanced_accuracy")
+AVERAGED_SCORES = ("accuracy", "dev_accuracy", "balanced_accuracy")
+CONTEXT_BATCH_SIZE = 1024
 
 
 class SentenceProbe(Evaluator):
-    """A row's accuracy is the mean over the sets."""
+    """Cross-validates logistic regression on one or several sets of labelled sentences.
+
+    The main scores are means over the sets. The baselines are random weights, TF-IDF and the
+    majority class.
+    """
 
     def __init__(self, task: ProbeTask, request: ProbeRequest) -> None:
         super().__init__(task, request)
         sets = read_sets(request.data, request.column_titles, request.tag_separator)
         if not sets:
             Manifest.read(request.data)  # Shards were meant, and this says what they lack.
-        self._device, self._trust = request.single_device(), request.trust
-        self._seed = request.settings.seed
-        self._sets = [SetProbe(data, self._seed) for data in sets]
-        self.protocol = request.settings.settled(task) | {
+        self._device = request.single_device()
+        self._set_probes = [SetProbe(data, request.settings.seed) for data in sets]
+        self.protocol = request.settings.resolved(task) | {
             "classes": sum(len(data.classes.names) for data in sets),
-            "sets": {
-                own.data.name or "table": {"sentences": len(own.truth), "scheme": own.scheme.name}
-                for own in self._sets
-            },
-            "data_crc32": zlib.crc32(json.dumps(list(map(_identity, sets))).encode()),
+            "sets": {probe.data.name or "table": probe.describe() for probe in self._set_probes},
+            "data_crc32": zlib.crc32(json.dumps([_identity(data) for data in sets]).encode()),
         }
         if sets[0].classes.label_sets:
             self.protocol["metric"] = MEAN_AVERAGE_PRECISION
-        self._baselines: dict[str, dict[str, Any]] = {}
+        self._random_rows: dict[str, ResultRow] = {}
 
     @classmethod
     def can_score(cls, task: ProbeTask, data: Path) -> bool:
@@ -59,61 +60,91 @@ class SentenceProbe(Evaluator):
         return True
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
-        trained = checkpoint.backbone(trust=self._trust)
+        """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
+        trained = checkpoint.backbone(trust=self.request.trust)
         tokeniser = as_sentence_encoder(trained.encoder).tokeniser
-        own = self._row("cpc", partial(self._dense, trained))
-        if (key := json.dumps([network_of(checkpoint), hash(tokeniser)])) not in self._baselines:
-            twin = checkpoint.untrained(trust=self._trust, seed=self._seed)
-            as_sentence_encoder(twin.encoder).adopt(tokeniser)
-            self._baselines[key] = self._row("random", partial(self._dense, twin))
-        if "tfidf" not in self._baselines:
-            self._baselines["tfidf"] = self._row(
-                "TF-IDF", lambda own: partial(tfidf_answers, own.data.sentences, own.truth)
-            )
-            self._baselines[MAJORITY] = self._row(MAJORITY, lambda own: own.majority_answers)
-        rows = {"cpc": own, "random": self._baselines[key]}
-        rows |= {name: self._baselines[name] for name in ("tfidf", MAJORITY)}
-        return result_of(checkpoint, self.protocol, rows) | self._about_splits
+        cpc_row = self._score("cpc", partial(self._dense_solver, trained))
+
+        # Checkpoints share the random baseline if they share an architecture and a tokeniser.
+        key = json.dumps([network_of(checkpoint), hash(tokeniser)])
+        if key not in self._random_rows:
+            seed = self.request.settings.seed
+            untrained = checkpoint.untrained(trust=self.request.trust, seed=seed)
+            as_sentence_encoder(untrained.encoder).adopt(tokeniser)
+            self._random_rows[key] = self._score("random", partial(self._dense_solver, untrained))
+
+        rows = {"cpc": cpc_row, "random": self._random_rows[key], **self._fixed_rows}
+        return result_of(checkpoint, self.protocol, rows) | self._split_description
 
     @cached_property
-    def _about_splits(self) -> dict[str, Any]:
-        speakers, copies = map(sum, zip(*(own.overlaps() for own in self._sets), strict=True))
-        clusters = sum(len(np.unique(own.clusters)) for own in self._sets)
+    def _fixed_rows(self) -> dict[str, ResultRow]:
+        """The scores of the baselines that use no network, which all checkpoints share."""
+
+        def tfidf_solver(probe: SetProbe) -> Solver:
+            return partial(tfidf_predictions, probe.data.sentences, probe.targets)
+
+        def majority_solver(probe: SetProbe) -> Solver:
+            return partial(majority_predictions, probe.targets)
+
         return {
-            "interval_over": {self._sets[0].interval_over: clusters},
-            "test_speakers_in_train": speakers,
-            "test_files_copied_in_train": copies,
+            "tfidf": self._score("TF-IDF", tfidf_solver),
+            MAJORITY: self._score(MAJORITY, majority_solver),
         }
 
-    def _dense(self, model: Backbone, own: SetProbe) -> Solver:
-        features = latents_of_sentences(
-            as_sentence_encoder(model.to(self._device).encoder), own.data.sentences
-        )
-        if self.protocol["features"] == "c":  # Of a sentence with nothing before it.
-            features = torch.cat([model.context(e[:, None])[0][:, 0] for e in features.split(1024)])
+    @cached_property
+    def _split_description(self) -> dict[str, Any]:
+        """The entries of the result that say how independent the test sentences are."""
+        probes = self._set_probes
+        num_clusters = sum(len(np.unique(probe.test_clusters)) for probe in probes)
+        return {
+            "interval_over": {probes[0].cluster_kind: num_clusters},
+            "test_speakers_in_train": sum(probe.count_shared_speakers() for probe in probes),
+            "test_files_copied_in_train": sum(probe.count_copies() for probe in probes),
+        }
+
+    def _dense_solver(self, backbone: Backbone, probe: SetProbe) -> Solver:
+        """Encode the sentences of one set, and return the solver that classifies their features."""
+        encoder = as_sentence_encoder(backbone.to(self._device).encoder)
+        features = latents_of_sentences(encoder, probe.data.sentences)
+        if self.protocol["features"] == "c":
+            # Each sentence is a sequence of its own, with nothing before it.
+            batches = features[:, None].split(CONTEXT_BATCH_SIZE)
+            features = torch.cat([backbone.context(batch)[0][:, 0] for batch in batches])
         if not features.sum().isfinite():
             raise InputError("the features are not finite; retrain.")
-        return partial(dense_answers, features, own.truth)
+        return partial(dense_predictions, features, probe.targets)
 
-    def _row(self, name: str, solver: Callable[[SetProbe], Solver]) -> dict[str, Any]:
-        sets = tqdm(self._sets, name, leave=False, disable=None)
-        rows = {own.data.name: own.figures(solver(own)) for own in sets}
-        keys = [key for key in MEANS if key in next(iter(rows.values()))]
-        means: dict[str, Any] = {key: fmean(row[key] for row in rows.values()) for key in keys}
-        # The sets' errors are independent, so their margins add in squares.
-        margins = np.array([np.subtract(row["interval"], row["accuracy"]) for row in rows.values()])
-        below, above = np.linalg.norm(margins, axis=0) / len(rows)
-        return means | {
-            "interval": [float(means["accuracy"] - below), float(means["accuracy"] + above)],
-            **{name: row["accuracy"] for name, row in rows.items() if name},
-            "per_class": {k: v for row in rows.values() for k, v in row["per_class"].items()},
-        }
+    def _score(self, name: str, solver_for: Callable[[SetProbe], Solver]) -> ResultRow:
+        """Score one kind of features on every set. `name` labels the progress bar."""
+        probes = tqdm(self._set_probes, name, leave=False, disable=None)
+        return _mean_over_sets(
+            {probe.data.name: probe.score(solver_for(probe)) for probe in probes}
+        )
+
+
+def _mean_over_sets(rows_by_set: dict[str, ResultRow]) -> ResultRow:
+    """Average the sets' scores, and keep each named set's accuracy and all their classes."""
+    rows = list(rows_by_set.values())
+    mean: ResultRow = {
+        key: fmean(row[key] for row in rows) for key in AVERAGED_SCORES if key in rows[0]
+    }
+    # The sets' errors are independent, so their margins add in squares.
+    margins = np.array([np.subtract(row["interval"], row["accuracy"]) for row in rows])
+    below, above = np.linalg.norm(margins, axis=0) / len(rows)
+    mean["interval"] = [float(mean["accuracy"] - below), float(mean["accuracy"] + above)]
+    mean |= {name: row["accuracy"] for name, row in rows_by_set.items() if name}
+    mean["per_class"] = {name: scores for row in rows for name, scores in row["per_class"].items()}
+    return mean
 
 
 def _identity(data: SentenceSet) -> list[object]:
-    """All that can change a score. Results with the same checksum of this share a column."""
-    tested = sum(item.split == "test" for item in data.items)
-    others = [[item.speaker, item.group, item.split, item.fold] for item in data.items]
-    is_plain = bool(data.name) or not any(map(any, others))
-    tags = [data.classes.label_sets] if data.classes.label_sets else []
-    return [data.name, data.sentences, data.labels, tested, *([] if is_plain else others), *tags]
+    """List all that can change a score. Results with the same checksum of this share a column."""
+    num_test = sum(item.split == "test" for item in data.items)
+    identity: list[object] = [data.name, data.sentences, data.labels, num_test]
+    split_columns = [[item.speaker, item.group, item.split, item.fold] for item in data.items]
+    is_table = not data.name
+    if is_table and any(any(cells) for cells in split_columns):
+        identity += split_columns
+    if data.classes.label_sets:
+        identity.append(data.classes.label_sets)
+    return identity

@@ -1,4 +1,4 @@
-"""One set of sentences with its folds: scores any solver on it."""
+"""Scores any solver on one set of labelled sentences."""
 
 from collections import Counter
 from typing import Any
@@ -9,57 +9,80 @@ from numpy.typing import NDArray
 from cpc.data.files.splitting import link
 from cpc.data.sentence_sets import SentenceSet
 from cpc.data.shards import Integers
+from cpc.tasks.probe.result import ResultRow
 from cpc.tasks.probe.scores import (
-    Ranking,
-    accuracy_figures,
+    TagPredictions,
+    accuracy_scores,
     mean_average_precision,
-    precision_figures,
+    precision_scores,
     tag_matrix,
 )
-from cpc.tasks.probe.text.folds import Masks, Solver, cross_validate, plain_sentence, plan
+from cpc.tasks.probe.text.folds import Masks, Solver, cross_validate, normalise_sentence, plan
 
 
 class SetProbe:
-    def __init__(self, data: SentenceSet, seed: int) -> None:
-        self.data, self.scheme = data, plan(data, seed)
-        names, labels, label_sets = data.classes
-        self.truth: NDArray[Any] = (
-            tag_matrix(label_sets, len(names))[labels] if label_sets else labels
-        )
-        speakers = data.speakers
-        self._speakers = link(speakers or [None] * len(labels))
-        self.clusters = self._speakers[self.scheme.is_tested]
-        self.interval_over = "speakers" if speakers else "sentences"
+    """One set of sentences with its folds, which CPC and all its baselines share.
 
-    def figures(self, solve: Solver) -> dict[str, Any]:
-        dev_score, answers = cross_validate(self.scheme, solve, self._score)
-        truth = self.truth[self.scheme.is_tested]
+    Attributes:
+        data: The N sentences and their labels.
+        targets: Each sentence's class [N], or in a multi-label task its tags [N, classes].
+        cluster_kind: What the confidence interval treats as independent: speakers or sentences.
+        test_clusters: The cluster of each sentence that is tested.
+    """
+
+    def __init__(self, data: SentenceSet, seed: int) -> None:
+        self.data = data
+        self._assignment = plan(data, seed)
+        classes = data.classes
+        self._is_multi_label = bool(classes.label_sets)
+        self.targets: NDArray[Any] = classes.labels
+        if self._is_multi_label:
+            self.targets = tag_matrix(classes.label_sets, len(classes.names))[classes.labels]
+
+        # A sentence with no speaker gets a number of its own.
+        speakers = data.speakers
+        self._speakers = link(speakers or [None] * len(classes.labels))
+        self.cluster_kind = "speakers" if speakers else "sentences"
+        self.test_clusters = self._speakers[self._assignment.is_tested]
+
+    def describe(self) -> dict[str, Any]:
+        """Return the set's entry in the protocol: its size and its kind of cross-validation."""
+        return {"sentences": len(self.targets), "scheme": self._assignment.scheme}
+
+    def score(self, solver: Solver) -> ResultRow:
+        """Cross-validate `solver`, and return its scores on the tested sentences."""
+        dev_score, predictions = cross_validate(self._assignment, solver, self._dev_score)
+        targets = self.targets[self._assignment.is_tested]
+        # The set's name keeps its classes apart from those of other sets.
         names = [f"{self.data.name} {name}".strip() for name in self.data.classes.names]
-        if self.truth.ndim == 2:
-            row = precision_figures(Ranking(truth, answers, self.clusters), names)
+        if self._is_multi_label:
+            row = precision_scores(TagPredictions(targets, predictions, self.test_clusters), names)
         else:
-            cells = zip(self.clusters.tolist(), truth.tolist(), answers.tolist(), strict=True)
-            row = accuracy_figures(Counter(cells), names)
+            clusters = self.test_clusters.tolist()
+            confusion = Counter(zip(clusters, targets.tolist(), predictions.tolist(), strict=True))
+            row = accuracy_scores(confusion, names)
         return row | {"dev_accuracy": dev_score}
 
-    def majority_answers(self, masks: Masks) -> NDArray[Any]:
-        """A solver that sees no text. It answers the commonest class, or ranks no tag."""
-        answers = np.zeros((1, len(masks), *self.truth.shape), np.int64)
-        for own, is_train in zip(answers[0], masks, strict=True):
-            own[:] = np.bincount(self.truth[is_train]).argmax() if self.truth.ndim == 1 else 0
-        return answers
+    def count_shared_speakers(self) -> int:
+        """Count the test speakers who also have a sentence in their model's training data."""
+        shared = set()
+        for is_test in self._test_masks():
+            shared.update(
+                np.intersect1d(self._speakers[is_test], self._speakers[~is_test]).tolist()
+            )
+        return len(shared)
 
-    def overlaps(self) -> tuple[int, int]:
-        """How many test speakers, and how many test sentences, a model is also trained on."""
-        texts = link(map(plain_sentence, self.data.sentences))
-        speakers, shared_speakers, copies = self._speakers, set(), 0
-        for fold in self.scheme.trials:
-            is_test = self.scheme.folds == fold
-            copies += int(np.isin(texts[is_test], texts[~is_test]).sum())
-            shared_speakers.update(np.intersect1d(speakers[is_test], speakers[~is_test]).tolist())
-        return len(shared_speakers), copies
+    def count_copies(self) -> int:
+        """Count the test sentences that have a copy in their model's training data."""
+        texts = link(map(normalise_sentence, self.data.sentences))
+        return sum(
+            int(np.isin(texts[is_test], texts[~is_test]).sum()) for is_test in self._test_masks()
+        )
 
-    def _score(self, rows: Integers, answers: NDArray[Any]) -> float:
-        if self.truth.ndim == 2:
-            return mean_average_precision(self.truth[rows], answers)
-        return float((self.truth[rows] == answers).mean())
+    def _test_masks(self) -> list[Masks]:
+        return [self._assignment.folds == fold for fold in self._assignment.dev_folds]
+
+    def _dev_score(self, rows: Integers, predictions: NDArray[Any]) -> float:
+        if self._is_multi_label:
+            return mean_average_precision(self.targets[rows], predictions)
+        return float((self.targets[rows] == predictions).mean())
