@@ -21,8 +21,9 @@ class ProbeTask:
     - For linear evaluation on shards, subclass `ItemLabelling` if each item has one label, or else
       `Labelling`, and name the subclass as `labelling`. It turns items into features. The splits,
       the classifier, the baselines and the intervals come with it. The shards must list classes
-      under the task's `name`. An item's class is its `label` if that name is "label", and
-      otherwise its speaker, so a task with other labels supplies them in `Labelling.extract`.
+      under the task's `name`. If that name is "label", the items that have a label are used and
+      stratified by it. For another name, the items that have a speaker are, and a task whose
+      classes are not the speakers supplies its own labels in `Labelling.extract`.
     - For any other procedure, subclass `Evaluator`, and name the subclass as `evaluator`.
 
     If the entry is in a module outside the package, pass `--trust MODULE` to `cpc probe` and

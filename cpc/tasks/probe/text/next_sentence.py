@@ -152,7 +152,7 @@ def _prediction_scores(backbone: Backbone, objective: Objective, book: Book) -> 
     """Score with CPC's prediction of one step ahead. The context restarts at each passage."""
     latents = _latents_by_passage(backbone, book)
     contexts = torch.cat([backbone.context(passage[None])[0][0] for passage in latents])
-    scores = objective.predict(contexts, 1) @ objective.targets(torch.cat(latents)).T
+    scores: Tensor = objective.predict(contexts, 1) @ objective.targets(torch.cat(latents)).T
     return scores.cpu().numpy()
 
 
