@@ -152,8 +152,9 @@ def _prediction_scores(backbone: Backbone, objective: Objective, book: Book) -> 
     """Score with CPC's prediction of one step ahead. The context restarts at each passage."""
     latents = _latents_by_passage(backbone, book)
     contexts = torch.cat([backbone.context(passage[None])[0][0] for passage in latents])
-    scores: Tensor = objective.predict(contexts, 1) @ objective.targets(torch.cat(latents)).T
-    return scores.cpu().numpy()
+    products = objective.predict(contexts, 1) @ objective.targets(torch.cat(latents)).T
+    scores: Scores = products.cpu().numpy()
+    return scores
 
 
 def _latent_similarities(backbone: Backbone, book: Book) -> Scores:
