@@ -17,6 +17,7 @@ from cpc.cli import main
 from cpc.data.audio import phones
 from cpc.data.audio.synthetic import write_corpus
 from cpc.data.shards import Shards
+from cpc.tasks.probe import catalogue
 from cpc.tasks.probe.linear import evaluation, store
 from cpc.tasks.probe.linear.audio import FrameLabelling, RecordingLabelling
 from cpc.tasks.probe.linear.conjugate import ConjugateGradientClassifier
@@ -208,6 +209,29 @@ def test_the_result_carries_baselines_and_protocol(run, shards, tmp_path, quick,
     assert result["baselines"]["majority"] == (truth == np.bincount(known).argmax()).mean()
     assert result["interval"][0] < result["accuracy"] < result["interval"][1]
     assert result["interval_over"] == {"speakers": result["test_speakers_in_train"]}
+
+
+def test_a_probe_with_a_new_name_predicts_the_labels_that_it_names(
+    run, shards, tmp_path, monkeypatch
+):
+    task = catalogue.ProbeTask(
+        name="voice",
+        labels="speaker",
+        modality="audio",
+        unit="file",
+        title="Voices",
+        defaults={"features": "c"},
+        labelling="cpc.tasks.probe.linear.audio:RecordingLabelling",
+    )
+    monkeypatch.setattr(catalogue, "PROBES", [*catalogue.PROBES, task])
+    assert evaluation.LinearProbe.can_score(task, shards)
+    command = ["probe", run, "--data", shards, "--task", "voice", "--out", tmp_path / "r.json"]
+    assert main(list(map(str, command))) == 0
+    result = json.loads((tmp_path / "r.json").read_text())
+    assert result["protocol"]["task"] == "voice" and result["test_speakers_in_train"] == 0
+    data = Shards(shards)
+    speakers = data.classes_of("speaker")[data.items("test", "speaker")]
+    assert set(result["per_class"]) == {data.groups[speaker] for speaker in speakers}
 
 
 def test_a_task_that_the_shards_cannot_serve_is_refused(run, tmp_path, refusal):

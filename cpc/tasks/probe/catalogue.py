@@ -20,10 +20,7 @@ class ProbeTask:
 
     - For linear evaluation on shards, subclass `ItemLabelling` if each item has one label, or else
       `Labelling`, and name the subclass as `labelling`. It turns items into features. The splits,
-      the classifier, the baselines and the intervals come with it. The shards must list classes
-      under the task's `name`. If that name is "label", the items that have a label are used and
-      stratified by it. For another name, the items that have a speaker are, and a task whose
-      classes are not the speakers supplies its own labels in `Labelling.extract`.
+      the classifier, the baselines and the intervals come with it.
     - For any other procedure, subclass `Evaluator`, and name the subclass as `evaluator`.
 
     If the entry is in a module outside the package, pass `--trust MODULE` to `cpc probe` and
@@ -32,6 +29,8 @@ class ProbeTask:
 
     Attributes:
         name: Its name in `cpc probe --task`. Several modalities may share a name.
+        labels: For linear evaluation, which of the shards' labels it predicts: "label", "speaker"
+            or "phone". The default is `name`, so a probe with a new name must give this.
         modality: The name of the modality that it applies to, as the shards' manifest stores it.
         unit: What has a label, such as "frame" or "file". Stored results find their entry by
             `name` and `unit`, so no two entries should share both.
@@ -78,6 +77,7 @@ class ProbeTask:
     """
 
     name: str
+    labels: str | None = None
     modality: str
     unit: str
     title: str
@@ -86,6 +86,11 @@ class ProbeTask:
     evaluator: str = "cpc.tasks.probe.linear.evaluation:LinearProbe"
     other_data: str | None = None
     heading: str | None = None
+
+    @property
+    def label_kind(self) -> str:
+        """The name under which the shards store the labels that this task predicts."""
+        return self.labels or self.name
 
 
 _FRAME_DEFAULTS = {"features": "c", "alignment": "centre", "hidden": None}

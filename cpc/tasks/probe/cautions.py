@@ -1,6 +1,7 @@
 """The cautions that must go with a probe's score: leaks, and runs that went wrong."""
 
 from cpc.runs.results import Result
+from cpc.tasks.probe.catalogue import task_of
 
 
 def overlap_note(result: Result) -> str:
@@ -31,7 +32,7 @@ def leak_cautions(result: Result) -> list[str]:
     if result.get("test_files_seen_in_pretraining", 0) != 0:
         notes.append(overlap_note(result))
     # Phones and speakers are exempt, since the paper's own split shares its speakers.
-    if result["protocol"]["task"] == "label":
+    if task_of(result["protocol"]).label_kind == "label":
         notes += split_notes(result)
     return notes
 

@@ -32,7 +32,7 @@ class AudioLabelling(Labelling):
     @cached_property
     def frame_labels(self) -> FrameLabels:
         """The labels of the task, aligned with an encoder's frames as the settings ask."""
-        return FrameLabels(self.shards, self.task, self.settings.alignment or "centre")
+        return FrameLabels(self.shards, self.label_kind, self.settings.alignment or "centre")
 
     def fixed_extractor(self) -> FeatureExtractor:
         """Return the extractor of MFCC features."""

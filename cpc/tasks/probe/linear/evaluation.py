@@ -43,13 +43,13 @@ class LinearProbe(Evaluator):
         require_positive(supervised=request.supervised_steps)
         assert task.labelling is not None, "A linear probe's entry must name its labelling."
         labelling_type: type[Labelling] = pkgutil.resolve_name(task.labelling)
-        self.labelling = labelling_type(shards, settings)
+        self.labelling = labelling_type(shards, settings, task.labels)
         resolved_settings = settings.resolved(task)
         fitter = ClassifierFitter(self.labelling, request.devices, min_steps=MIN_STEPS)
 
         self.partitions = partitions_of(self.labelling, settings.seed)
         self._test_items = np.concatenate([partition.test for partition in self.partitions])
-        self._clusters = clusters_of(shards, settings.task, self._test_items)
+        self._clusters = clusters_of(shards, task.label_kind, self._test_items)
         if self.labelling.label_sets and (request.supervised_steps or settings.sgd):
             raise InputError("--supervised and --sgd take one label for each file; drop them.")
 
@@ -61,9 +61,9 @@ class LinearProbe(Evaluator):
     def can_score(cls, task: ProbeTask, data: Path) -> bool:
         """Say whether the shards have several classes, and a test split with no new one."""
         shards = Shards(data)
-        if len(shards.manifest.classes.get(task.name, [])) < 2:
+        if len(shards.manifest.classes.get(task.label_kind, [])) < 2:
             return False
-        return bool(shards.trials(task.name)) and not shards.unseen_classes(task.name)
+        return bool(shards.trials(task.label_kind)) and not shards.unseen_classes(task.label_kind)
 
     def evaluate(self, checkpoint: Checkpoint) -> Result:
         """Probe a checkpoint and its baselines alike. docs/probes.md describes the result."""
@@ -107,13 +107,13 @@ class LinearProbe(Evaluator):
     def _describe_splits(self) -> dict[str, Any]:
         """Return the entries of the result that say how independent the test items are."""
         shards = self.labelling.shards
-        task = self.labelling.task
+        label_kind = self.task.label_kind
         num_clusters = len(np.unique(self._clusters.of_item[self._test_items]))
-        copies = shards.shared_in_test(task, shards.index["fingerprint"])
+        copies = shards.shared_in_test(label_kind, shards.index["fingerprint"])
         return {
             "interval_over": {self._clusters.kind: num_clusters},
-            "split": None if task == "speaker" else shards.manifest.split,
-            "test_files_related_to_train": len(shards.shared_in_test(task, shards.origins)),
-            "test_speakers_in_train": shards.shared_speakers(task),
+            "split": None if label_kind == "speaker" else shards.manifest.split,
+            "test_files_related_to_train": len(shards.shared_in_test(label_kind, shards.origins)),
+            "test_speakers_in_train": shards.shared_speakers(label_kind),
             "test_files_copied_in_train": len(copies),
         }

@@ -33,6 +33,7 @@ class Labelling(ABC):
     Attributes:
         shards: The prepared data.
         settings: The user's choices, which include the task.
+        labels: Which of the shards' labels are predicted. The default is the task's name.
         fixed_baseline: The name of a baseline whose features are not learned, such as "mfcc".
             A subclass that sets it must implement `fixed_extractor`.
         penalties: The L2 penalties that the dev split chooses among. The default has strong ones,
@@ -46,6 +47,7 @@ class Labelling(ABC):
 
     shards: Shards
     settings: ProbeSettings
+    labels: str | None = None
 
     fixed_baseline: ClassVar[str | None] = None
     penalties: ClassVar[tuple[float, ...]] = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6)
@@ -57,27 +59,27 @@ class Labelling(ABC):
 
     def __post_init__(self) -> None:
         folder = self.shards.folder
-        labelled_tasks = self.shards.manifest.classes
-        if self.task not in labelled_tasks:
+        stored_kinds = self.shards.manifest.classes
+        if self.label_kind not in stored_kinds:
             fixes = []
-            if self.task in _HOW_TO_ADD_LABELS:
-                fixes.append(_HOW_TO_ADD_LABELS[self.task])
-            if labelled_tasks:
-                fixes.append(f"use --task {' or '.join(labelled_tasks)}")
-            kind = "class" if self.task == "label" else self.task
+            if self.label_kind in _HOW_TO_ADD_LABELS:
+                fixes.append(_HOW_TO_ADD_LABELS[self.label_kind])
+            if stored_kinds:
+                fixes.append(f"use --task {' or '.join(stored_kinds)}")
+            kind = "class" if self.label_kind == "label" else self.label_kind
             raise InputError(f"{folder} has no {kind} labels; {', or '.join(fixes)}.")
         if self.num_classes < 2:
-            raise InputError(f"{folder} has a single {self.task}; a probe needs two.")
+            raise InputError(f"{folder} has a single {self.label_kind}; a probe needs two.")
 
     @property
-    def task(self) -> str:
-        """The name of the task, under which the manifest lists its classes."""
-        return self.settings.task
+    def label_kind(self) -> str:
+        """The name under which the shards store the labels, such as "speaker"."""
+        return self.labels or self.settings.task
 
     @property
     def class_names(self) -> list[str]:
         """The names of the classes, in the order of their numbers."""
-        return self.shards.manifest.classes[self.task]
+        return self.shards.manifest.classes[self.label_kind]
 
     @property
     def num_classes(self) -> int:
@@ -87,7 +89,7 @@ class Labelling(ABC):
     @property
     def label_sets(self) -> list[list[int]]:
         """The classes that each label stands for. It is empty unless the task is multi-label."""
-        return self.shards.manifest.label_sets if self.task == "label" else []
+        return self.shards.manifest.label_sets if self.label_kind == "label" else []
 
     @cached_property
     def tags(self) -> Tensor | None:
@@ -99,12 +101,12 @@ class Labelling(ABC):
     @cached_property
     def item_labels(self) -> Integers:
         """The label [N] of each item of the shards, or NO_LABEL."""
-        return self.shards.classes_of(self.task)
+        return self.shards.classes_of(self.label_kind)
 
     def items(self, split: str) -> Integers:
         """Return the items of `split` that have labels."""
-        items = self.shards.items(split, self.task)
-        return items[self.shards.has_labels(self.task)[items]]
+        items = self.shards.items(split, self.label_kind)
+        return items[self.shards.has_labels(self.label_kind)[items]]
 
     @abstractmethod
     def extract(
@@ -127,7 +129,9 @@ class Labelling(ABC):
 
         The labels have the shape of the extractor's output, without its last axis.
         """
-        raise InputError(f"--supervised does not apply to --task {self.task} here; drop it.")
+        raise InputError(
+            f"--supervised does not apply to --task {self.settings.task} here; drop it."
+        )
 
     def augmented_features(
         self,
@@ -142,7 +146,7 @@ class Labelling(ABC):
 
         Each batch is this rank's share of at most `batch_size` items.
         """
-        raise InputError(f"--sgd does not apply to --task {self.task} here; drop it.")
+        raise InputError(f"--sgd does not apply to --task {self.settings.task} here; drop it.")
 
     def require_finite(self, features: Tensor, item: int) -> None:
         """Refuse the `features` of `item` if they hold a NaN or an infinity."""

@@ -39,14 +39,14 @@ def partitions_of(labelling: Labelling, seed: int) -> list[Partition]:
     split, or are drawn from the training items with `seed` if there is none.
     """
     shards = labelling.shards
-    task = labelling.task
-    unseen = shards.unseen_classes(task)
+    label_kind = labelling.label_kind
+    unseen = shards.unseen_classes(label_kind)
     if unseen:
         raise InputError(
-            f"{shards.folder} has {task} {unseen[0]} in test but not in train, so no probe can "
-            f"predict it; prepare splits that share their {task}s."
+            f"{shards.folder} has {label_kind} {unseen[0]} in test but not in train, so no "
+            f"probe can predict it; prepare splits that share their {label_kind}s."
         )
-    folds = shards.trials(task)
+    folds = shards.trials(label_kind)
     partitions = []
     for number, (train, test) in enumerate(folds):
         if len(folds) > 2:
@@ -62,14 +62,14 @@ def partitions_of(labelling: Labelling, seed: int) -> list[Partition]:
     return partitions
 
 
-def clusters_of(shards: Shards, task: str, test_items: Integers) -> Clusters:
+def clusters_of(shards: Shards, label_kind: str, test_items: Integers) -> Clusters:
     """Choose the clusters: speakers, or else groups, if the test has several, or else files.
 
     Speakers are not used when they are the classes.
     """
     speakers = shards.classes_of("speaker")
     test_speakers = set(speakers[test_items].tolist()) - {NO_LABEL}
-    if task != "speaker" and len(test_speakers) > 1:
+    if label_kind != "speaker" and len(test_speakers) > 1:
         return Clusters("speakers", speakers - NO_LABEL)  # Unknown speakers become cluster 0.
     origins = shards.origins
     files = np.arange(len(origins))
@@ -82,7 +82,7 @@ def clusters_of(shards: Shards, task: str, test_items: Integers) -> Clusters:
 def _prepared_dev(labelling: Labelling, train: Integers) -> Integers:
     """Return the shards' dev items, without those of a class that `train` lacks."""
     dev = labelling.items("dev")
-    if labelling.task == "phone" or labelling.label_sets:  # An item has no single class.
+    if labelling.label_kind == "phone" or labelling.label_sets:  # An item has no single class.
         return dev
     labels = labelling.item_labels
     return dev[np.isin(labels[dev], labels[train])]
@@ -91,14 +91,18 @@ def _prepared_dev(labelling: Labelling, train: Integers) -> Integers:
 def _draw_dev(labelling: Labelling, train: Integers, seed: int) -> NDArray[np.bool_]:
     """Return a mask of the dev items in `train`. If the test speakers are unseen, theirs are."""
     shards = labelling.shards
-    task = labelling.task
+    label_kind = labelling.label_kind
     strata = labelling.item_labels[train]
     if labelling.label_sets:  # Most combinations of tags are too rare to keep in proportion.
         strata = np.zeros_like(strata)
     speakers = shards.classes_of("speaker")[train]
-    if task != "speaker" and len(np.unique(speakers)) > 2 and not shards.shared_speakers(task):
+    if (
+        label_kind != "speaker"
+        and len(np.unique(speakers)) > 2
+        and not shards.shared_speakers(label_kind)
+    ):
         # In the phone task the strata are the speakers, who cannot be on both sides.
-        classes = np.zeros_like(strata) if task == "phone" else strata
+        classes = np.zeros_like(strata) if label_kind == "phone" else strata
         is_dev = _draw_speakers(classes, speakers, seed)
         if is_dev.any():
             return is_dev
@@ -127,10 +131,10 @@ def _draw_files(
 
 
 def _too_few_files(labelling: Labelling) -> InputError:
-    label_kind = "class" if labelling.task == "label" else labelling.task
-    stratum = "class" if labelling.task == "label" else "speaker"
+    noun = "class" if labelling.label_kind == "label" else labelling.label_kind
+    stratum = "class" if labelling.label_kind == "label" else "speaker"
     return InputError(
         f"{labelling.shards.folder} has {len(labelling.items('train'))} train and "
-        f"{len(labelling.items('test'))} test files with {label_kind} labels; a probe needs a "
+        f"{len(labelling.items('test'))} test files with {noun} labels; a probe needs a "
         f"test file, and two train files of one {stratum}."
     )

@@ -152,16 +152,16 @@ def _prediction_scores(backbone: Backbone, objective: Objective, book: Book) -> 
     """Score with CPC's prediction of one step ahead. The context restarts at each passage."""
     latents = _latents_by_passage(backbone, book)
     contexts = torch.cat([backbone.context(passage[None])[0][0] for passage in latents])
-    products = objective.predict(contexts, 1) @ objective.targets(torch.cat(latents)).T
-    scores: Scores = products.cpu().numpy()
-    return scores
+    scores = objective.predict(contexts, 1) @ objective.targets(torch.cat(latents)).T
+    return scores.cpu().numpy()
 
 
 def _latent_similarities(backbone: Backbone, book: Book) -> Scores:
     """Score by the cosine of the centred latents with those of the last few sentences."""
     latents = torch.cat(_latents_by_passage(backbone, book))
     unit_vectors = F.normalize(latents - latents.mean(dim=0), dim=1).cpu().numpy()
-    return _decayed_sum(unit_vectors) @ unit_vectors.T
+    scores: Scores = _decayed_sum(unit_vectors) @ unit_vectors.T
+    return scores
 
 
 def _tfidf_similarities(book: Book) -> Scores:
