@@ -1,6 +1,8 @@
 """Runs the docs' commands and Python as they are written, on small stand-ins for their data."""
 
+import re
 import shutil
+import tomllib
 from itertools import groupby
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 from tests.data.pictures import write_stripes
 from tests.data.recordings import textgrid
 from tests.data.stories import labelled, write_books, write_sets
-from tests.pages import SHORT, follow
+from tests.pages import CODE_BLOCK, ROOT, SHORT, follow
 
 
 def test_the_readme(speech):
@@ -29,6 +31,13 @@ def test_the_readme(speech):
     for name in "xy":
         np.save(name, np.random.default_rng(ord(name)).normal(size=330))
     assert follow("README.md") >= 10
+
+
+def test_the_tutorial(speech):
+    assert follow("docs/tutorial.md") == 8
+    assert Path("sweeps/losses/report/index.html").is_file()
+    assert len(list(Path("runs/first/probes").glob("speaker-*.json"))) == 1
+    assert len(list(Path("features").rglob("*.npy"))) == len(speech)
 
 
 def test_your_own_audio(speech):
@@ -59,3 +68,17 @@ def test_sentences(tmp_path, monkeypatch):
 def test_agents(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert follow("docs/agents.md") == 4
+
+
+def test_links_lead_to_files_that_the_site_publishes():
+    """`make docs` checks links to pages and images, but not those to other files."""
+    site = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]
+    published = re.findall(r"^!/(.+)", site["exclude_docs"], re.MULTILINE)
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        prose = CODE_BLOCK.sub("", page.read_text(encoding="utf-8"))
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
+            target = (page.parent / link).resolve()
+            assert target.is_file(), f"{page.name} links to {link}, which is not a file"
+            path = target.relative_to(ROOT.resolve())
+            is_published = any(path.full_match(pattern) for pattern in published)
+            assert is_published, f"{page.name} links to {link}; publish it in zensical.toml"
