@@ -12,7 +12,9 @@ import torch
 from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.strategies import SingleDeviceStrategy
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils.data import DataLoader
 
+import cpc
 from cpc import hardware, models
 from cpc.cli import main
 from cpc.cli.fit.run import FitCLI
@@ -90,7 +92,8 @@ def test_a_plain_trainer_trains_and_validates(on_gpu):
     clips = [{"inputs": 0.1 * torch.randn(3200), "lengths": 3000} for _ in range(6)]
     with on_gpu():
         model = cpc.Pretrain(models.LogMelEncoder(band_mask=4), models.GRUContext, steps=2)
-        trainer = pl.Trainer(max_epochs=2, devices=1, logger=False, enable_checkpointing=False)
+        devices = {"accelerator": "gpu" if HAS_GPU else "cpu", "devices": 1}
+        trainer = pl.Trainer(max_epochs=2, logger=False, enable_checkpointing=False, **devices)
         trainer.fit(model, DataLoader(clips, 4), DataLoader(clips, 4))
         assert float(trainer.callback_metrics["val/loss"]) < 0
 
