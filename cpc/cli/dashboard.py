@@ -5,11 +5,13 @@ from cpc.errors import InputError
 
 
 def main(argv: list[str]) -> None:
+    """Run `cpc dashboard`: save the view, and print its address."""
     parser = Parser(prog="cpc dashboard", description=__doc__)
     parser.add_argument("project", help="as given to `cpc fit --wandb`")
     parser.add_argument("--entity", help="the user or team (default: your own)")
     options = parser.parse_args(argv)
 
+    # These imports are slow, and --help should not wait for them.
     import wandb
     from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 

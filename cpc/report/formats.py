@@ -1,15 +1,22 @@
-"""The probe table as Markdown, CSV and LaTeX. In each, a name stays text."""
+"""Writes the table of scores for people to read: as Markdown, LaTeX or plain text.
 
-import csv
-import io
+Each format has a caption below the table, and escapes names so that they stay text.
+"""
+
 import re
-from collections.abc import Callable
+import textwrap
+from collections.abc import Sequence
+from itertools import batched
 from typing import NamedTuple
 
-from cpc.report.table import Cell, Row, Table
+from cpc.report.columns import ScoreColumn
+from cpc.report.summaries import ScoreSummary
+from cpc.report.table import ScoreRow, ScoreTable
 
 BASELINES = "Baselines"
-LATEX = {each: rf"\{each}" for each in "&%$#_{}"} | {
+CAPTION_WIDTH = 100  # In characters.
+PLAIN_SCORES_ACROSS = 2  # More than this would wrap in a terminal.
+LATEX_ESCAPES = {character: rf"\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -20,110 +27,151 @@ LATEX = {each: rf"\{each}" for each in "&%$#_{}"} | {
 }
 
 
-def score_text(cell: Cell | None) -> str:
+def score_text(cell: ScoreSummary | None) -> str:
+    """Return a cell's mean and standard deviation, such as "62.5 ± 2.8"."""
     if cell is None:
         return ""
-    figures = (each for each in (cell.mean, cell.deviation) if each is not None)
-    return " ± ".join(f"{each:.{cell.digits}f}" for each in figures)
+    text = f"{cell.mean:.{cell.digits}f}"
+    if cell.deviation is not None:
+        text += f" ± {cell.deviation:.{cell.digits}f}"
+    return text
 
 
-def difference_text(cell: Cell | None) -> str:
+def difference_text(cell: ScoreSummary | None) -> str:
+    """Return a cell's difference from the reference, such as "-1.0 [-2.2, +0.2]"."""
     if cell is None:
         return ""
     if cell.difference is None:
         return "reference" if cell.is_reference else ""
-    (mean, margin), form = cell.difference, f"+.{cell.digits}f"
-    interval = "" if margin is None else f" [{mean - margin:{form}}, {mean + margin:{form}}]"
-    return f"{mean:{form}}{interval}"
+    mean, margin = cell.difference
+    signed = f"+.{cell.digits}f"
+    text = f"{mean:{signed}}"
+    if margin is not None:
+        text += f" [{mean - margin:{signed}}, {mean + margin:{signed}}]"
+    return text
 
 
-def markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", text)
+def markdown(table: ScoreTable) -> str:
+    """Return the table in GitHub's Markdown, with its caption and notes as paragraphs."""
 
-    head, variants, baselines, footnotes = _texts(table, escape)
-    rule = ["---", *["---:"] * (len(head) - 1)]
-    lines = [head, rule, *variants]
-    if baselines:
-        lines += [[f"**{BASELINES}**", *[""] * (len(head) - 1)], *baselines]
-    rows = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return rows + "".join(f"\n{footnote}\n" for footnote in footnotes)
+    def line(texts: list[str]) -> str:
+        return f"| {' | '.join(map(_escape_markdown, texts))} |"
+
+    grid = _grid(table, table.columns)
+    scores = len(grid.head) - 1
+    lines = [line(grid.head), "| --- |" + " ---: |" * scores]
+    lines += map(line, grid.variants)
+    if grid.baselines:
+        lines.append(f"| **{BASELINES}** |" + "  |" * scores)
+        lines += map(line, grid.baselines)
+    for paragraph in [*table.footnotes, *_caption(table)]:
+        lines += ["", _escape_markdown(paragraph)]
+    return "\n".join(lines) + "\n"
 
 
-def latex(table: Table) -> str:
-    """A tabular for the booktabs package."""
+def latex(table: ScoreTable) -> str:
+    """Return the table as a tabular for the booktabs package, with its caption as last rows."""
 
-    def row(cells: list[str]) -> str:
+    def line(texts: list[str]) -> str:
+        label, *scores = map(_escape_latex, texts)
         # The braces keep a leading [ or * from being read as an argument of the line break before.
-        return " & ".join([f"{{{cells[0]}}}", *cells[1:]]) + r" \\"
+        return " & ".join([f"{{{label}}}", *scores]) + r" \\"
 
-    escapes = str.maketrans(LATEX)
-    head, variants, baselines, footnotes = _texts(table, lambda text: text.translate(escapes))
-    lines = [r"\toprule", row(head), r"\midrule", *map(row, variants)]
-    if baselines:
-        lines += [r"\midrule", *map(row, baselines)]
+    grid = _grid(table, table.columns)
+    width = len(grid.head)
+    lines = [rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}", r"\toprule", line(grid.head)]
+    lines += [r"\midrule", *map(line, grid.variants)]
+    if grid.baselines:
+        lines += [r"\midrule", *map(line, grid.baselines)]
     lines.append(r"\bottomrule")
-    lines += [rf"\multicolumn{{{len(head)}}}{{l}}{{\footnotesize {note}}} \\" for note in footnotes]
-    return "\n".join(
-        [rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}", *lines, "\\end{tabular}\n"]
-    )
+    for text in [*table.footnotes, *_wrapped_caption(table)]:
+        lines.append(rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {_escape_latex(text)}}} \\")
+    lines.append(r"\end{tabular}")
+    return "\n".join(lines) + "\n"
 
 
-def plain(table: Table) -> str:
-    head, variants, baselines, footnotes = _texts(table, str)
-    widths = [max(map(len, column)) for column in zip(head, *variants, *baselines, strict=True)]
-    rows = [head, *variants, *([[], [f"{BASELINES}:"], *baselines] if baselines else [])]
-    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, *footnotes])
+def plain(table: ScoreTable) -> str:
+    """Return the table for a terminal. One with many scores is cut into blocks."""
+    blocks = list(batched(table.columns, PLAIN_SCORES_ACROSS)) or [()]
+    paragraphs = [_aligned(_grid(table, columns)) for columns in blocks]
+    paragraphs += ["\n".join(table.footnotes), "\n".join(_wrapped_caption(table))]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
 
-def spreadsheet(table: Table) -> str:
-    def text(value: str) -> str:
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+class _Grid(NamedTuple):
+    """The texts of a table's head and rows, not yet escaped."""
 
-    figures = "mean", "sd", "seeds", "difference", "difference 95% margin"
-    file = io.StringIO()
-    writer = csv.writer(file, lineterminator="\n")
-    titles = [text(f"{column.title}: {each}") for column in table.columns for each in figures]
-    writer.writerow(["features", *titles, "failed runs", "kind", "cautions"])
-    for row in table.rows:
-        numbers: list[float | None] = []
-        cautions = list(row.cautions)
-        for column, cell in zip(table.columns, row.cells, strict=True):
-            if cell is None:
-                numbers += [None] * len(figures)
-            else:  # The reference differs from itself by exactly 0.
-                numbers += [*cell[:3], *(cell.difference or [0 if cell.is_reference else None] * 2)]
-                cautions += [f"{column.title}: {caution}" for caution in cell.cautions]
-        rounded = [None if each is None else round(each, 5) for each in numbers]
-        kind = [None, "baseline"] if row.is_baseline else [row.failed, "variant"]
-        writer.writerow([text(row.label), *rounded, *kind, text(" ".join(cautions))])
-    return file.getvalue()
-
-
-class _Texts(NamedTuple):
     head: list[str]
     variants: list[list[str]]
     baselines: list[list[str]]
-    footnotes: list[str]
 
 
-def _texts(table: Table, escape: Callable[[str], str]) -> _Texts:
-    def label(row: Row) -> str:
-        return row.label + (f" ({row.failed} failed)" if row.failed else "") + table.mark(row)
+def _grid(table: ScoreTable, columns: Sequence[ScoreColumn]) -> _Grid:
+    head = ["Features" if table.probes or not table.columns else "Agent"]
+    lines = [[_row_label(table, row)] for row in table.rows]
+    for column in columns:
+        index = table.columns.index(column)
+        cells = [row.cells[index] for row in table.rows]
+        has_differences = any(cell and cell.difference for cell in cells)
+        head.append(_heading(column))
+        if has_differences:
+            head.append("Difference [95% CI]")
+        for line, cell in zip(lines, cells, strict=True):
+            seeds = f" (n={cell.seeds})" if cell and cell.seeds else ""
+            line.append(score_text(cell) + seeds + table.mark(cell))
+            if has_differences:
+                line.append(difference_text(cell))
+    variants = len(table.variant_rows)
+    baselines = [line for line in lines[variants:] if any(line[1:])]
+    return _Grid(head, lines[:variants], baselines)
 
-    def score(cell: Cell | None) -> str:
-        seeds = f" (n={cell.seeds})" if cell and cell.seeds else ""
-        return score_text(cell) + seeds + table.mark(cell)
 
-    subject = "Features" if table.probes or not table.columns else "Agent"
-    columns = [[subject, *map(label, table.rows)]]
-    for number, column in enumerate(table.columns):
-        cells = [row.cells[number] for row in table.rows]
-        columns.append([column.title + column.unit, *map(score, cells)])
-        if any(cell and cell.difference for cell in cells):
-            columns.append(["Difference, 95% interval", *map(difference_text, cells)])
-    head, *body = (list(map(escape, line)) for line in zip(*columns, strict=True))
-    variants = sum(not row.is_baseline for row in table.rows)
-    footnotes = [escape(f"Note {number}. {text}") for text, number in table.footnotes.items()]
-    return _Texts(head, body[:variants], body[variants:], footnotes)
+def _heading(column: ScoreColumn) -> str:
+    """Return a column's title with its unit, and with its metric unless the title names it."""
+    if column.metric in column.title.lower():
+        return f"{column.title} ({column.unit})"
+    return f"{column.title} ({column.metric}, {column.unit})"
+
+
+def _row_label(table: ScoreTable, row: ScoreRow) -> str:
+    failures = f" ({row.failed} failed)" if row.failed else ""
+    return row.label + failures + table.mark(row)
+
+
+def _caption(table: ScoreTable) -> list[str]:
+    """Return a paragraph on how to read the table, then one on each column and baseline."""
+    if not table.columns:
+        return []
+    reading = "Higher is better. A score is the mean ± standard deviation over n seeds."
+    if any(cell and cell.difference for row in table.rows for cell in row.cells):
+        reading += (
+            " A difference is the score minus the reference's, in the same unit and paired by"
+            " seed, with its 95% confidence interval (CI)."
+        )
+    descriptions = {column.title: column.description for column in table.columns}
+    descriptions |= table.baseline_descriptions
+    return [reading, *(f"{title}: {text}" for title, text in descriptions.items())]
+
+
+def _wrapped_caption(table: ScoreTable) -> list[str]:
+    return [
+        line
+        for paragraph in _caption(table)
+        for line in textwrap.wrap(paragraph, CAPTION_WIDTH, subsequent_indent="  ")
+    ]
+
+
+def _aligned(grid: _Grid) -> str:
+    rows = [grid.head, *grid.variants]
+    widths = [max(map(len, texts)) for texts in zip(*rows, *grid.baselines, strict=True)]
+    if grid.baselines:
+        rows += [[], [f"{BASELINES}:"], *grid.baselines]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$!#:@])", r"\\\1", text)
+
+
+def _escape_latex(text: str) -> str:
+    return text.translate(str.maketrans(LATEX_ESCAPES))

@@ -3,7 +3,6 @@ import csv
 import json
 import re
 import shutil
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,40 +16,7 @@ from cpc.report.study import Study
 from cpc.report.table import build_table
 from cpc.runs.directory import read_record
 from cpc.runs.metrics import read_metrics
-
-PROTOCOL = {
-    "task": "phone",
-    "unit": "frame",
-    "features": "c",
-    "alignment": "centre",
-    "hidden": None,
-    "seed": 0,
-}
-PROTOCOL |= {"classes": 20, "files": {"train": 9, "dev": 1, "test": 2}, "data_crc32": 1}
-
-
-@pytest.fixture
-def forge(run, tmp_path):
-    """A copy of a real run, with other settings and made-up probe results."""
-
-    def forged(
-        name, accuracy, *, seed=0, step=6, failure=None, protocol=(), record=(), seen=0, **model
-    ):
-        folder = tmp_path / "runs" / name
-        if not folder.exists():
-            shutil.copytree(run, folder)
-        content = read_record(run) | {"id": name, "failure": failure} | dict(record)
-        content["config"]["seed_everything"] = seed
-        content["config"]["model"] |= model
-        (folder / "run.json").write_text(json.dumps(content))
-        result = {"version": 2, "run_id": name, "step": step, "accuracy": accuracy, "network": {}}
-        result |= {"protocol": PROTOCOL | dict(protocol), "test_files_seen_in_pretraining": seen}
-        details = {"cpc": {"accuracy": accuracy}, "mfcc": {"accuracy": 0.25}}
-        result |= {"baselines": {"mfcc": 0.25}, "details": details}
-        (folder / f"{len(list(folder.iterdir()))}.json").write_text(json.dumps(result))
-        return folder
-
-    return forged
+from tests.report.pages import Page
 
 
 def table_of(tmp_path):
@@ -138,20 +104,6 @@ def test_a_probe_from_before_an_extension_is_not_the_final_one(forge, tmp_path):
     assert table.rows[0].cells == [None] and "last probed at step 4" in " ".join(table.notes)
 
 
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
 def test_the_page_stands_alone_and_names_stay_text(forge, tmp_path):
     name = r"=1+1 <script>_$\alpha$ | 50% [a](b) & é"
     forge("plain", 0.5)
@@ -166,9 +118,9 @@ def test_the_page_stands_alone_and_names_stay_text(forge, tmp_path):
         assert ElementTree.fromstring(svg).tag.endswith("svg") and b"<script" not in svg
     with (out / "table.csv").open() as file:
         assert [f"'{name}: InfoNCE, 6 steps", "60.0"] in [row[:2] for row in csv.reader(file)]
-    for line in (out / "table.md").read_text().splitlines():
-        bare = re.sub(r"\\.", "", line)
-        assert bare.count("|") == 4 and not set(bare) & set("<[$_")
+    rows, caption = re.sub(r"\\.", "", (out / "table.md").read_text()).split("\n\n", 1)
+    assert all(row.count("|") == 4 for row in rows.splitlines()) and "|" not in caption
+    assert not set(rows + caption) & set("<[$_")
     latex = (out / "table.tex").read_text()
     assert r"\textless{}script\textgreater{}\_\$\textbackslash{}alpha\$ \textbar{} 50\%" in latex
 
