@@ -1,4 +1,8 @@
-"""Failures that a user can mend. The command line prints each as one line, with no traceback."""
+"""Failures that a user can fix. The command line prints each as one line, with no traceback.
+
+An error's `on_every_rank` says whether all the processes of a job raise it together. If they do,
+they can shut down in order, and otherwise the rank that failed must end the others.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +43,7 @@ def require_positive(**settings: float | None) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Name `path` in any OSError that names no file, as that of a full disk does not."""
+    """Add `path` to any OSError that names no file, such as the error of a full disk."""
     try:
         yield
     except OSError as error:

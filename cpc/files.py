@@ -1,4 +1,4 @@
-"""Careful handling of the files and folders that commands write."""
+"""Locks folders and replaces files, so that neither a crash nor a second job corrupts them."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class BusyError(InputError):
 
 
 def exists(path: Path) -> bool:
-    """Whether `path` is there. Unlike `Path.exists`, this takes no disk's failure for absence."""
+    """Say whether `path` exists. Unlike `Path.exists`, this raises the error of a failing disk."""
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -29,26 +29,31 @@ def exists(path: Path) -> bool:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Make `folder` if need be, and keep other jobs from writing to it."""
+    """Create `folder` if need be, and keep other jobs from writing to it within the context.
+
+    It raises `BusyError` if another job holds the folder already.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        holding = filelock.FileLock(folder / LOCK).acquire(timeout=LOCK_WAIT_SECONDS)
+        held_lock = filelock.FileLock(folder / LOCK).acquire(timeout=LOCK_WAIT_SECONDS)
     except filelock.Timeout:
         raise BusyError(
             f"another job is running in {folder}; wait for it, stop it, or choose another folder."
         ) from None
-    with holding:
+    with held_lock:
         try:
             yield
         finally:
-            with suppress(OSError):  # filelock checks that a file it has locked is still there.
+            # Removing the file is safe, as filelock checks that a file it has locked still exists.
+            with suppress(OSError):
                 (folder / LOCK).unlink()
 
 
 @contextmanager
 def replacing(path: Path, *, keep_as: Path | None = None) -> Iterator[BinaryIO]:
-    """Write beside `path`, then rename: a failure at any moment leaves the old file whole.
+    """Yield a binary file that atomically replaces `path` when the context ends.
 
+    The file is written beside `path` and then renamed, so any failure leaves the old file whole.
     Once the new content is on disk, the old file moves to `keep_as`, if that is given.
     """
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGUSR1", "SIGINT")]
+# These signals ask a job to save and stop. They are found by name, as Windows has no SIGUSR1.
+STOP_SIGNALS = [
+    number for number in signal.Signals if number.name in ("SIGTERM", "SIGUSR1", "SIGINT")
+]
 # Python's default is a fork server, which dies on a scheduler's SIGUSR1 and hides a worker's parent
 # from it. A spawned worker would import torch again, which takes seconds and 400 MB.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -17,7 +20,7 @@ START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 @contextmanager
 def starting_workers() -> Iterator[None]:
-    """Silence Python's caution against forking beside threads. Ours hold no lock a worker needs."""
+    """Silence Python's warning about forking with threads. Ours hold no lock a worker needs."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
         yield

@@ -1,7 +1,11 @@
-"""What the processes of one job do together. Each function also works in a process on its own."""
+"""Communication between the ranks, which are the processes of one distributed job.
+
+Each function also works in a process on its own. In a job, every rank must make each call of
+`total`, `from_all` and `from_first`, in the same order.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
 from torch import Tensor
@@ -10,15 +14,17 @@ from cpc.errors import DivergedError, InputError
 
 
 def rank() -> int:
-    return dist.get_rank() if _is_joined() else 0
+    """Return this process's number within the job, from 0."""
+    return dist.get_rank() if _is_distributed() else 0
 
 
 def count() -> int:
-    return dist.get_world_size() if _is_joined() else 1
+    """Return the number of processes in the job, which torch calls the world size."""
+    return dist.get_world_size() if _is_distributed() else 1
 
 
 def total(tensor: Tensor) -> Tensor:
-    """The sum of every rank's `tensor`, with no gradient."""
+    """Return the sum of every rank's `tensor`, with no gradient."""
     if count() > 1:
         tensor = tensor.detach().clone()
         dist.all_reduce(tensor)
@@ -26,7 +32,7 @@ def total(tensor: Tensor) -> Tensor:
 
 
 def from_all[T](value: T) -> list[T]:
-    """Every rank's `value`, in rank order."""
+    """Return every rank's `value`, in rank order."""
     values = [value] * count()
     if count() > 1:
         dist.all_gather_object(values, value)
@@ -34,22 +40,27 @@ def from_all[T](value: T) -> list[T]:
 
 
 def from_first[T](work: Callable[[], T]) -> T:
-    """Do `work` on rank 0 alone. Every rank gets its result, or its refusal, so none waits on."""
+    """Call `work` on rank 0 alone, and return its result on every rank.
+
+    An `InputError`, `DivergedError` or `OSError` is raised on every rank, so none is left waiting.
+    """
     if count() == 1:
         return work()
-    outcome: list[Any] = [None, None]
+    result: Any = None
+    failure: Any = None
     if rank() == 0:
         try:
-            outcome[0] = work()
+            result = work()
         except (InputError, DivergedError, OSError) as error:
-            outcome[1] = error
-    dist.broadcast_object_list(outcome)
-    if outcome[1] is not None:
-        outcome[1].on_every_rank = True
-        raise outcome[1]
-    result: T = outcome[0]
-    return result
+            failure = error
+    message = [result, failure]
+    dist.broadcast_object_list(message)
+    result, failure = message
+    if failure is not None:
+        failure.on_every_rank = True
+        raise failure
+    return cast(T, result)
 
 
-def _is_joined() -> bool:
+def _is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()

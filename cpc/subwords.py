@@ -1,4 +1,4 @@
-"""The tokeniser: SentencePiece's, held as the bytes of its model, which run no code."""
+"""The SentencePiece tokeniser. It is held as the bytes of its model, which can run no code."""
 
 import io
 import re
@@ -9,17 +9,22 @@ import sentencepiece
 
 from cpc.errors import InputError
 
-PAD = 0
+PAD = 0  # The token that fills the end of a short sentence.
 MAX_VOCABULARY = 2**16
-_MARKS = re.compile(r"([!-/:-@\[-^{-~])")
-_PLAIN = str.maketrans("‘’`_", "''' ", '"“”„«»')  # noqa: RUF001
+_PUNCTUATION = re.compile(r"([!-/:-@\[-^{-~])")  # All of ASCII's but the underscore and backtick.
+# Single quotes become apostrophes, underscores become spaces, and double quotes are dropped.
+_PLAIN_QUOTES = str.maketrans("‘’`_", "''' ", '"“”„«»')  # noqa: RUF001
 
 
 def train(sentences: Iterable[str], vocabulary: int) -> bytes:
-    """Lower-case byte-pair pieces. A character that it never saw is spelt in bytes."""
+    """Learn at most `vocabulary` lower-case subwords by byte-pair encoding, and return the model.
+
+    The model spells a character that it never saw in bytes.
+    """
+    model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=map(_spaced, sentences),
-        model_writer=(model := io.BytesIO()),
+        sentence_iterator=map(_normalised, sentences),
+        model_writer=model,
         model_type="bpe",
         vocab_size=vocabulary,
         hard_vocab_limit=False,
@@ -35,10 +40,12 @@ def train(sentences: Iterable[str], vocabulary: int) -> bytes:
 
 
 def encode(model: bytes, sentences: Iterable[str]) -> list[list[int]]:
-    return list(_processor(model).encode(list(map(_spaced, sentences))))
+    """Return the tokens of each of `sentences`, under a `model` from `train`."""
+    return list(_processor(model).encode(list(map(_normalised, sentences))))
 
 
 def size(model: bytes) -> int:
+    """Return the number of distinct tokens in `model`, padding included."""
     return int(_processor(model).get_piece_size())
 
 
@@ -49,6 +56,7 @@ def _processor(model: bytes) -> sentencepiece.SentencePieceProcessor:
     return sentencepiece.SentencePieceProcessor(model_proto=model)
 
 
-def _spaced(sentence: str) -> str:
-    """So that text reads the same whether or not someone has set its punctuation apart."""
-    return _MARKS.sub(r" \1 ", sentence.translate(_PLAIN).replace(" n't", "n't"))
+def _normalised(sentence: str) -> str:
+    """Put spaces around punctuation, so that raw and pre-tokenised text give the same tokens."""
+    plain = sentence.translate(_PLAIN_QUOTES).replace(" n't", "n't")
+    return _PUNCTUATION.sub(r" \1 ", plain)

@@ -19,13 +19,13 @@ import torch
 from cpc import ranks
 from cpc.hardware import allowed_cores, usable_cores
 
-WATCH_SECONDS = 0.3
-CROWDED_CORES = 0.4  # The cores are shared if other work and our threads want this many too many.
+WATCH_SECONDS = 0.3  # Other processes' use of the cores is measured over this long.
+CROWDED_CORES = 0.4  # The cores count as shared once demand exceeds them by this many.
 
 
 @cache
 def fit_threads_to_cores() -> None:
-    """Use no more threads than the job has cores, and from now on watch for neighbours."""
+    """Use no more threads than the job has cores, and start to watch for other work on them."""
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())
     if sys.platform == "linux" and torch.get_num_threads() > 1:
@@ -34,31 +34,39 @@ def fit_threads_to_cores() -> None:
 
 def share_cores_between_ranks(*, most_threads: int) -> None:
     """Divide this process's cores among the ranks that run on them. Every rank must call this."""
-    place = socket.gethostname(), allowed_cores()
-    share = usable_cores() // ranks.from_all(place).count(place)
+    host_and_cores = socket.gethostname(), allowed_cores()
+    ranks_on_these_cores = ranks.from_all(host_and_cores).count(host_and_cores)
+    share = usable_cores() // ranks_on_these_cores
     torch.set_num_threads(max(1, min(most_threads, share)))
 
 
 def _watch_neighbours() -> None:
-    cores, sleeping = allowed_cores(), None
+    """Stop the spinning whenever other processes crowd the cores, and resume it when they leave."""
+    cores = allowed_cores()
+    resume_spinning = None  # This is an event for as long as the spinning is stopped.
     while True:
         threads = torch.get_num_threads()
         is_crowded = threads + cores_used_by_others(cores) > len(cores) + CROWDED_CORES
-        if is_crowded and sleeping is None and threads > 1:
-            sleeping = _stop_spinning(teams=len(cores) // (threads - 1))
-        elif not is_crowded and sleeping is not None:
-            sleeping.set()
-            sleeping = None
+        if is_crowded and resume_spinning is None and threads > 1:
+            resume_spinning = _stop_spinning(teams=len(cores) // (threads - 1))
+        elif not is_crowded and resume_spinning is not None:
+            resume_spinning.set()
+            resume_spinning = None
 
 
 def cores_used_by_others(cores: list[int]) -> float:
-    """How many of `cores` other processes keep busy over the next WATCH_SECONDS."""
+    """Measure how many of `cores` other processes keep busy over the next WATCH_SECONDS."""
 
     def seconds_of_others() -> float:
-        times = [own for core, own in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
-        return float(sum(own.user + own.nice + own.system for own in times) - time.process_time())
+        busy_seconds = sum(
+            times.user + times.nice + times.system
+            for core, times in enumerate(psutil.cpu_times(percpu=True))
+            if core in cores
+        )
+        return float(busy_seconds - time.process_time())
 
-    start, before = time.monotonic(), seconds_of_others()
+    start = time.monotonic()
+    before = seconds_of_others()
     time.sleep(WATCH_SECONDS)
     return (seconds_of_others() - before) / (time.monotonic() - start)
 

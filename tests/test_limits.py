@@ -47,7 +47,8 @@ def groups(tmp_path, monkeypatch):
 def test_the_tightest_group_sets_the_limit(groups, files):
     assert hardware.usable_cores() == len(os.sched_getaffinity(0))
     groups(files)
-    assert (cgroups.core_limit(), hardware.usable_cores()) == (1.5, 1)
+    assert cgroups.core_limit() == 1.5
+    assert hardware.usable_cores() == 1
     assert hardware.total_memory(torch.device("cpu")) == 1_000_000
 
 
@@ -85,7 +86,8 @@ def test_a_failed_allocation_says_what_to_lower(
 
 @pytest.mark.parametrize("kills", [3, 4])
 def test_a_kill_is_explained_if_the_kernel_counted_it(tmp_path, kills):
-    (counter := tmp_path / "memory.events").write_text("oom 9\noom_kill 3\n")
+    counter = tmp_path / "memory.events"
+    counter.write_text("oom 9\noom_kill 3\n")
     script = f"""
 import os, pathlib, time
 from cpc.cli import memory
@@ -103,8 +105,10 @@ with memory.explaining_lack_of_memory("fit"):
 if __name__ == "__main__":
     torch.set_num_threads(2)
     torch.ones(2**20)
-    count, python_threads = psutil.Process().num_threads, threading.active_count()
-    before, release = count(), threads._stop_spinning(teams=3)
+    count = psutil.Process().num_threads
+    python_threads = threading.active_count()
+    before = count()
+    release = threads._stop_spinning(teams=3)
     eventually(lambda: count() >= before + 2 * 3)
     release.set()
     eventually(lambda: count() < before + 3 and threading.active_count() == python_threads)
