@@ -1,4 +1,7 @@
-"""A run directory as one job holds it. Only rank 0 touches it, so the others need not see it."""
+"""Claims a run directory for one job, and finds what an earlier start left in it.
+
+Only rank 0 touches the directory, so the other ranks need not be able to see it.
+"""
 
 import json
 import os
@@ -26,23 +29,27 @@ from cpc.runs.files import (
 )
 from cpc.runs.resume import differences
 
-VERSION = 1
+VERSION = 1  # The version of run.json's format.
 CONFIG_HEADER = "Written by `cpc fit`. Pass this file to --config to repeat the run."
 
 
 @dataclass(frozen=True)
 class Earlier:
-    """What the directory holds of an earlier start."""
+    """What a run directory holds from an earlier start. Both are None for a new directory."""
 
-    run: dict[str, Any] | None
-    checkpoint: Checkpoint | None
+    run: dict[str, Any] | None  # That run's id, settings and data.
+    checkpoint: Checkpoint | None  # Its newest readable checkpoint.
 
     def identity(self, run: dict[str, Any]) -> str:
-        """The id under which `run` goes on. Refuses one that would change a saved run."""
+        """Return the id for `run`: the earlier one if it is the same run, or else a new one.
+
+        It refuses a `run` whose settings or data differ from those of a saved checkpoint.
+        """
         changes = differences(self.run, run) if self.run else []
-        compiled = self.checkpoint.about.get("compiled") if self.checkpoint else None
-        if {compiled, run["config"]["model"].get("compile")} == {True, False}:
-            changes.append(f"model.compile was {compiled}, now {not compiled}")
+        was_compiled = self.checkpoint.about.get("compiled") if self.checkpoint else None
+        is_compiled = run["config"]["model"].get("compile")  # None leaves the choice open.
+        if None not in (was_compiled, is_compiled) and was_compiled != is_compiled:
+            changes.append(f"model.compile was {was_compiled}, now {is_compiled}")
         if changes and self.checkpoint:
             raise InputError(
                 f"{self.checkpoint.path} is another run ({'; '.join(changes)}); "
@@ -50,11 +57,14 @@ class Earlier:
             )
         if self.run and not changes:
             return str(self.run["id"])
-        is_agents = "WANDB_SWEEP_ID" in os.environ  # A sweep's agent names the run itself.
-        return os.environ["WANDB_RUN_ID"] if is_agents else secrets.token_hex(6)
+        if "WANDB_SWEEP_ID" in os.environ:  # The agent of a W&B sweep names the run itself.
+            return os.environ["WANDB_RUN_ID"]
+        return secrets.token_hex(6)
 
 
 class RunDirectory:
+    """The folder at `path`, in which `cpc fit` keeps a run's settings, metrics and checkpoints."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -68,10 +78,11 @@ class RunDirectory:
     def prepare(self, run: dict[str, Any]) -> None:
         """Make sure that `run` can be saved here, and move another run's results aside."""
         trial = (self.path / LAST_CHECKPOINT).with_name("writable")
-        with replacing(trial):  # Fails now, and not at the first save.
+        with replacing(trial):  # A read-only folder fails here, and not at the first save.
             pass
         trial.unlink()
-        earlier, probes = read_record(self.path), self.path / PROBES
+        earlier = read_record(self.path)
+        probes = self.path / PROBES
         if earlier and earlier["id"] != run["id"] and exists(probes):
             probes.rename(probes.with_name(f"{PROBES}-{earlier['id']}"))
 
@@ -93,7 +104,8 @@ class RunDirectory:
     def _read_earlier(self) -> Earlier:
         checkpoint = self._newest_checkpoint()
         if checkpoint is None:
-            # Killed before its first save, a run keeps its id. Cleared to start over, it does not.
+            # A run that was killed before its first save keeps its id. One whose checkpoints were
+            # deleted, to start over, does not.
             has_begun = exists((self.path / LAST_CHECKPOINT).parent)
             was_cleared = not has_begun or exists(self.path / PROBES)
             return Earlier(None if was_cleared else read_record(self.path), None)
@@ -102,6 +114,7 @@ class RunDirectory:
         return Earlier(checkpoint.run, checkpoint)
 
     def _newest_checkpoint(self) -> Checkpoint | None:
+        """Read the newest checkpoint that is not damaged, and restore last.ckpt from it."""
         last = self.path / LAST_CHECKPOINT
         older = [self.path / PREVIOUS_CHECKPOINT, *reversed(kept_checkpoints(self.path))]
         damage: list[DamagedError] = []
@@ -124,16 +137,21 @@ class RunDirectory:
         return None
 
     def _require_own_folder(self) -> None:
+        """Refuse a folder in which a run would overwrite files that `cpc fit` did not write."""
         config = self.path / CONFIG
-        is_ours = exists(config) and CONFIG_HEADER.encode() in config.read_bytes()
-        is_ours |= exists(self.path / LAST_CHECKPOINT)
+        has_our_config = exists(config) and CONFIG_HEADER.encode() in config.read_bytes()
+        if exists(self.path / LAST_CHECKPOINT) or has_our_config:
+            return
         for path in config, self.path / METRICS, self.path / RECORD:
-            if exists(path) and not is_ours:
+            if exists(path):
                 raise InputError(f"{path} is not from `cpc fit`; choose a new --run_dir.")
 
 
 def read_record(run_dir: Path) -> dict[str, Any] | None:
-    """The run's id, settings, data and any failure, as of its latest checkpoint."""
+    """Read run.json, or return None if there is none.
+
+    It holds the run's id, settings, data and any failure, as of the latest checkpoint.
+    """
     path = run_dir / RECORD
     if not exists(path):
         return None
