@@ -1,4 +1,4 @@
-"""The share of training time that the held-out figures take at their default interval.
+"""The share of training time that the validation metrics take at their default interval.
 
 Run it on an idle machine. Options that it does not know go to `cpc fit`.
 """

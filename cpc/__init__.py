@@ -29,6 +29,9 @@ def load(path: str | PathLike[str], *, trust: Sequence[str] = ()) -> "Backbone":
 
     Example:
         ```python
+        import cpc
+        import torch
+
         model = cpc.load("runs/a")
         z, c = model(torch.zeros(1, 16000))  # Each is [batch, frames, dim].
         ```

@@ -1,3 +1,5 @@
+"""Lets `python -m cpc` stand for the `cpc` command."""
+
 import sys
 
 from cpc.cli import main

@@ -117,7 +117,7 @@ def _passages(options: Namespace, splits: dict[str, str], tokeniser: bytes) -> I
     def cut_book(name: str) -> list[Sample]:
         sentences = _sentences(options, name)
         tokens = subwords.encode(tokeniser, sentences)
-        passage_count = math.ceil(len(sentences) / passages.SENTENCES)
+        passage_count = math.ceil(len(sentences) / passages.MAX_SENTENCES)
         edges = np.linspace(0, len(sentences), passage_count + 1).round().astype(int)
         samples = []
         for start, end in pairwise(edges.tolist()):
@@ -146,7 +146,8 @@ def _print_summary(shards: Shards, strays: list[str]) -> None:
         titles = f": {some_of(names)}" if names else ""
         print(f"  {split}: {rows['length'].sum():,} sentences of {len(names):,} books{titles}")
     if not passages.held_out_books(shards):
-        print(f"  --task next needs a dev and a test book of {passages.LONG} sentences; one lacks")
+        needed = passages.MIN_BOOK_SENTENCES
+        print(f"  --task next needs a dev and a test book of {needed} sentences; one lacks")
     print_left_out(shards.manifest.left_out)
     if strays:
         print(f"  skipped: {len(strays):,} files that are not books: {some_of(strays)}")

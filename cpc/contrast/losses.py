@@ -81,8 +81,8 @@ class NWJ(Loss):
         return nwj_rows(Rows(rows.positive + 1, rows.log_negatives + 1, rows.num_negatives))
 
 
-# The keys are the names that --model.loss takes. Reports list the losses in this order.
 LOSSES: dict[str, type[Loss]] = {"infonce": InfoNCE, "i_alpha": IAlpha, "nwj": NWJ}
+"""The losses, by the names that `--model.loss` takes. Reports list them in this order."""
 
 
 def make_loss(name: str, alpha: float | None = None) -> Loss:

@@ -60,6 +60,9 @@ class Objective(nn.Module):
 
     Example:
         ```python
+        import torch
+        from cpc.contrast import Objective
+
         objective = Objective(latent_dim=64, context_dim=128, steps=12)
         c = torch.randn(8, 100, 128)
         z = torch.randn(8, 100, 64)

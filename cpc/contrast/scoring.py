@@ -77,7 +77,7 @@ def _tiles(
     group_slices = _split(group_count, max(1, rows_per_tile // row_count))
     step_slices = _split(step_count, max(1, rows_per_tile // (row_count * group_count)))
     positive_columns = torch.arange(row_count, device=queries.device).expand(queries.shape[:3])
-    exclusions = _prepared(_exclusions, compiled)
+    exclusions = _maybe_compiled(_exclusions, compiled)
     for groups, rows in product(group_slices, row_slices):
         excluded = exclusions(candidates.row_ids[groups, rows], candidates.column_ids[groups])
         for steps in step_slices:
@@ -135,7 +135,7 @@ def _gradient(
 
 
 @cache
-def _prepared(function: Callable[..., Any], compiled: bool) -> Callable[..., Any]:
+def _maybe_compiled(function: Callable[..., Any], compiled: bool) -> Callable[..., Any]:
     """Return `function`, compiled if that is asked for.
 
     Only the work within a tile is compiled, so compiling takes no longer for a large batch.
@@ -155,7 +155,7 @@ class _TiledScores(torch.autograd.Function):
         cap: float | None,
         compiled: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        statistics = _prepared(_statistics, compiled)
+        statistics = _maybe_compiled(_statistics, compiled)
         dtype = torch.promote_types(queries.dtype, torch.float32)
         positive = queries.new_empty(queries.shape[:3], dtype=dtype)
         log_negatives = torch.empty_like(positive)
@@ -177,7 +177,7 @@ class _TiledScores(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, None, None, None]:
         queries, keys, log_negatives = ctx.saved_tensors
         candidates, cap, compiled = ctx.settings
-        gradient = _prepared(_gradient, compiled)
+        gradient = _maybe_compiled(_gradient, compiled)
         d_queries = queries.new_empty(queries.shape)
         d_keys = torch.zeros_like(keys, dtype=log_negatives.dtype)
         rounded_d_positive = d_positive.to(queries.dtype)[..., None]

@@ -12,8 +12,10 @@ from cpc.subwords import PAD
 TEXT = "txt"
 TOKENS = "tokens"
 # A passage has at most this many sentences, so that validation can take less than whole books.
-SENTENCES = 512
-LONG = 128  # A book needs this many sentences for the next one to be picked from among 64.
+MAX_SENTENCES = 512
+MIN_BOOK_SENTENCES = (
+    128  # A book needs this many sentences for the next one to be picked from among 64.
+)
 
 
 def encode(sentences: Sequence[str], tokens: Sequence[list[int]]) -> dict[str, bytes]:
@@ -50,4 +52,4 @@ def _long_books(shards: Shards, split: str) -> list[Integers]:
     items = shards.items(split)
     book_starts = 1 + np.flatnonzero(np.diff(shards.index["group"][items]))
     books = np.split(items, book_starts)
-    return [book for book in books if shards.index["length"][book].sum() >= LONG]
+    return [book for book in books if shards.index["length"][book].sum() >= MIN_BOOK_SENTENCES]

@@ -9,10 +9,11 @@ Dz the width of a latent, and Dc the width of a context.
 """
 
 from cpc.models.agent import Agent, Policy
+from cpc.models.audio import AudioEncoder
 from cpc.models.backbone import Backbone, Features, StreamState
 from cpc.models.convnet import ConvNetEncoder
 from cpc.models.grid import PixelCNNContext, RowGRUContext
-from cpc.models.interfaces import AudioEncoder, Context, Encoder, State
+from cpc.models.interfaces import Context, Encoder, State
 from cpc.models.observations import ObservationEncoder
 from cpc.models.patches import ImageEncoder, PixelEncoder
 from cpc.models.recurrent import GRUContext, LSTMContext

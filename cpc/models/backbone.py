@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from cpc.errors import InputError
-from cpc.models.interfaces import AudioEncoder, Context, Encoder, State
+from cpc.models.audio import AudioEncoder
+from cpc.models.interfaces import Context, Encoder, State
 from cpc.models.patches import ImageEncoder
 
 
@@ -42,6 +43,9 @@ class Backbone(nn.Module):
 
     Example:
         ```python
+        import torch
+        from cpc.models import Backbone, LogMelEncoder, LSTMContext
+
         encoder = LogMelEncoder()
         model = Backbone(encoder, LSTMContext(encoder.dim))
         z, c = model(torch.zeros(1, 16000))

@@ -34,6 +34,9 @@ class SentenceEncoder(Encoder):
 
     Example:
         ```python
+        import torch
+        from cpc.models import SentenceEncoder
+
         encoder = SentenceEncoder(vocabulary=1000, embedding=32, dim=64)
         z = encoder(torch.randint(1, 1000, (2, 16, 20)))  # [2, 16, 64]
         ```

@@ -8,7 +8,7 @@ import torchaudio.functional as AF
 from torch import Tensor, nn
 
 from cpc.errors import InputError, require_positive
-from cpc.models.interfaces import AudioEncoder
+from cpc.models.audio import AudioEncoder
 
 SAMPLE_RATE = 16_000
 WINDOW = 400  # A spectrogram frame covers this many samples, or 25 ms.

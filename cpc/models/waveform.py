@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpc.errors import InputError, require_positive
+from cpc.models.audio import AudioEncoder
 from cpc.models.convolution import Convolution
-from cpc.models.interfaces import AudioEncoder
 
 BLOCK_REACH = 2  # A residual block sees this many frames to each side: one for each convolution.
 

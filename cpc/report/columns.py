@@ -113,12 +113,12 @@ RETURN_COLUMNS = (
     ReturnColumn(
         "Mean return over training",
         "The area under the learning curve, divided by its length. It rewards learning early.",
-        returns.area,
+        returns.mean_return,
     ),
     ReturnColumn(
         "Return at the end",
         "The mean episode return over the last tenth of training.",
-        returns.final,
+        returns.final_return,
     ),
 )
 

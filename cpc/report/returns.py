@@ -39,12 +39,12 @@ def learning_curve(run: Run) -> LearningCurve | None:
     return LearningCurve(frames, known_returns[next_known])
 
 
-def area(run: Run) -> float | None:
+def mean_return(run: Run) -> float | None:
     """Return the mean return over training: the area under the curve, divided by its length."""
     return _mean_return(run, start_share=0)
 
 
-def final(run: Run) -> float | None:
+def final_return(run: Run) -> float | None:
     """Return the mean return over the last tenth of training."""
     return _mean_return(run, start_share=1 - FINAL_SHARE)
 

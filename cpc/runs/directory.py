@@ -34,13 +34,13 @@ CONFIG_HEADER = "Written by `cpc fit`. Pass this file to --config to repeat the 
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierStart:
     """What a run directory holds from an earlier start. Both are None for a new directory."""
 
     run: dict[str, Any] | None  # That run's id, settings and data.
     checkpoint: Checkpoint | None  # Its newest readable checkpoint.
 
-    def identity(self, run: dict[str, Any]) -> str:
+    def run_id_for(self, run: dict[str, Any]) -> str:
         """Return the id for `run`: the earlier one if it is the same run, or else a new one.
 
         It refuses a `run` whose settings or data differ from those of a saved checkpoint.
@@ -69,7 +69,7 @@ class RunDirectory:
         self.path = path
 
     @contextmanager
-    def claimed(self) -> Iterator[Earlier]:
+    def claimed(self) -> Iterator[EarlierStart]:
         """Lock the directory against other jobs, and read what is there."""
         self._require_own_folder()
         with locked(self.path):
@@ -101,17 +101,17 @@ class RunDirectory:
         with replacing(self.path / RECORD) as file:
             file.write(json.dumps(content, indent=1).encode())
 
-    def _read_earlier(self) -> Earlier:
+    def _read_earlier(self) -> EarlierStart:
         checkpoint = self._newest_checkpoint()
         if checkpoint is None:
             # A run that was killed before its first save keeps its id. One whose checkpoints were
             # deleted, to start over, does not.
             has_begun = exists((self.path / LAST_CHECKPOINT).parent)
             was_cleared = not has_begun or exists(self.path / PROBES)
-            return Earlier(None if was_cleared else read_record(self.path), None)
+            return EarlierStart(None if was_cleared else read_record(self.path), None)
         if checkpoint.run is None:
             raise InputError(f"{checkpoint.path} is not from `cpc fit`; choose a new --run_dir.")
-        return Earlier(checkpoint.run, checkpoint)
+        return EarlierStart(checkpoint.run, checkpoint)
 
     def _newest_checkpoint(self) -> Checkpoint | None:
         """Read the newest checkpoint that is not damaged, and restore last.ckpt from it."""

@@ -26,7 +26,7 @@ def loss_name(config: dict[str, Any]) -> str:
     return str(loss) if alpha is None else f"{loss} {alpha:g}"
 
 
-class Mirror:
+class WandbRunLogger:
     """Logs the metrics, checkpoints and probe results of a run directory to its W&B run.
 
     It skips whatever an earlier start of the run has sent. On creation, it sends the rows of
@@ -118,7 +118,7 @@ class Mirror:
 
 
 @contextmanager
-def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[Mirror | None]:
+def logging_to_wandb(run_dir: Path, run: dict[str, Any]) -> Iterator[WandbRunLogger | None]:
     """Open the W&B run of the record `run`, send what it lacks, and yield a logger for the rest.
 
     This yields None if the run has no W&B project, or if W&B is disabled or cannot start.
@@ -141,7 +141,7 @@ def mirrored(run_dir: Path, run: dict[str, Any]) -> Iterator[Mirror | None]:
             resume="allow",
         ) as session:
             if session:
-                logger = Mirror(session, run_dir, run)
+                logger = WandbRunLogger(session, run_dir, run)
             yield logger
     finally:
         if logger:

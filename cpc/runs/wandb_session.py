@@ -117,7 +117,7 @@ def _start(folder: Path, project: str, options: dict[str, Any]) -> Session | Non
         defaults: dict[str, Any] = {
             "project": project,
             "name": folder.resolve().name,
-            "dir": folder,
+            "dir": folder.resolve(),
         }
         return Session(wandb.init(**(defaults | options), mode=mode, settings=settings))
 

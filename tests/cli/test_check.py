@@ -60,7 +60,7 @@ def test_fit_takes_the_plain_step_if_the_tuned_one_disagrees(
         return function
 
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    monkeypatch.setattr(scoring, "_prepared", prepared)
+    monkeypatch.setattr(scoring, "_maybe_compiled", prepared)
     assert main(fit_arguments(tmp_path, "--model.compile", "true")) == 0
     assert ("takes the plain one" in caplog.text) == (factor != 1)
     assert_same_run(tmp_path, run)  # The trial itself leaves no trace.

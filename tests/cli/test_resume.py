@@ -162,7 +162,7 @@ def test_other_hardware_keeps_the_first_choices(
 ):
     arguments = fit_arguments(tmp_path, "--trainer.precision", "null")
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    monkeypatch.setattr("cpc.contrast.scoring._prepared", lambda function, _: function)
+    monkeypatch.setattr("cpc.contrast.scoring._maybe_compiled", lambda function, _: function)
     monkeypatch.setattr("cpc.cli.fit.run.has_fast_bf16", lambda _: had_bf16)
     assert main([*arguments, "--model.compile", "true", *fault("SIGTERM", 2)]) == 143
     monkeypatch.setattr("cpc.cli.fit.run.has_fast_bf16", lambda _: not had_bf16)

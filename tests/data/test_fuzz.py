@@ -41,6 +41,6 @@ def test_any_table_is_read_or_refused(tmp_path_factory, content, option):
         plan = plan_splits(catalogue_of(folder, NAMES, option, folder / "table"))
         assert len(plan.items) == len(plan.splits) > 0
     with contextlib.suppress(InputError):
-        assert folds.plan(*read_sets(folder / "sentences"), 0).is_tested.any()
+        assert folds.assign_folds(*read_sets(folder / "sentences"), 0).is_tested.any()
     with contextlib.suppress(InputError):
         assert kaldi.read_folders(folder, ["wav.scp"])

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
 from cpc.data.files.plan import plan_splits
-from cpc.data.files.splitting import deal, hold_out, link, split_speakers
+from cpc.data.files.splitting import connected_groups, hold_out, split_speakers, stratified_folds
 from cpc.data.shards.manifest import NO_FOLD, TEST, TRAIN
 from tests.data.catalogues import catalogue_of
 
@@ -33,7 +33,7 @@ def test_units_are_the_connected_components(keys):
         if a[0] == b[0] or (a[1] is not None and a[1] == b[1])
     ]
     _, want = connected_components(coo_array((np.ones(len(pairs)), np.transpose(pairs))))
-    units = link(*zip(*keys, strict=True))
+    units = connected_groups(*zip(*keys, strict=True))
     assert np.array_equal(units[:, None] == units, want[:, None] == want)
 
 
@@ -93,7 +93,7 @@ def test_folds_are_as_even_as_those_of_scikit_learn(seed):
         shares = [np.bincount(folds[strata == kind], minlength=5) for kind in range(3)]
         return max(np.abs(counts / counts.sum() - 0.2).max() for counts in shares)
 
-    assert worst(deal(strata, units, parts=5, seed=seed)) < worst(theirs) + 0.02
+    assert worst(stratified_folds(strata, units, parts=5, seed=seed)) < worst(theirs) + 0.02
 
 
 def plan_of_table(folder, header, rows):

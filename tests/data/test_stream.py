@@ -19,15 +19,17 @@ from PIL import ExifTags, Image
 from cpc.data.decoders import AudioWindows, ImageCrops
 from cpc.data.loading.streaming import download
 from cpc.data.loading.streaming.download import Download
-from cpc.data.loading.streaming.sources import Source, find_locations, inspect
-from cpc.data.loading.streaming.stream import Position, Stream, share
+from cpc.data.loading.streaming.sources import Source, find_locations, inspect_shards
+from cpc.data.loading.streaming.stream import Position, Stream, share_of_rank
 from cpc.errors import InputError
 from tests.data.elsewhere import flac, serving, write_tar
 from tests.data.recordings import tone
 
 
 def stream(path, *, decoder=None, rank=0, world_size=1, position=None, **options):
-    slices = share(inspect(find_locations(str(path))), rank=rank, world_size=world_size, seed=0)
+    slices = share_of_rank(
+        inspect_shards(find_locations(str(path))), rank=rank, world_size=world_size, seed=0
+    )
     options = {"batch_size": 1, "buffer_bytes": 12_000, "seed": (0, rank)} | options
     start = Position(*json.loads(position)) if position else Position()
     return iter(Stream(slices, decoder or AudioWindows(1000), position=start, **options))
@@ -71,7 +73,7 @@ def test_shares_are_even_and_every_sample_has_one_owner(counts, world_size):
     owned = [
         [
             (shard_slice.source, sample)
-            for shard_slice in share(sources, rank=rank, world_size=world_size, seed=1)
+            for shard_slice in share_of_rank(sources, rank=rank, world_size=world_size, seed=1)
             for sample in range(shard_slice.source.size // 1000)
             if shard_slice.has(sample)
         ]

@@ -71,7 +71,7 @@ def test_a_book_of_one_sentence_a_line_keeps_its_lines(tmp_path):
 
 
 def test_books_stay_whole_and_apart(tmp_path, monkeypatch, refusal):
-    monkeypatch.setattr(passages, "SENTENCES", 40)
+    monkeypatch.setattr(passages, "MAX_SENTENCES", 40)
     books = tmp_path / "books"
     write_books(books)
     (books / "copy.txt").write_bytes((books / "book0.txt").read_bytes().replace(b"\n", b"\r\n"))

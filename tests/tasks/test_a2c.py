@@ -19,8 +19,8 @@ from cpc.report.study import Run
 from cpc.runs.checkpoint import Checkpoint
 from cpc.runs.metrics import read_metrics
 from cpc.tasks.a2c import A2C
-from cpc.tasks.a2c.returns import RewardScale, advantages
-from cpc.tasks.a2c.rollout import Player
+from cpc.tasks.a2c.returns import RewardScaler, advantages
+from cpc.tasks.a2c.rollout import RolloutCollector
 from tests.tasks import toys
 
 CONTEXTS = [models.LSTMContext, models.GRUContext, models.TransformerContext]
@@ -30,7 +30,7 @@ def learner(env="Clock-v0", context=models.LSTMContext, **options):
     environments = Environments(env, batch_size=6, previous_action=False)
     parts = partial(models.ObservationEncoder, dim=8, hidden=8), partial(context, dim=8)
     a2c = A2C(environments.layout, *parts, steps=2, unroll=9, **options)
-    return a2c, Player(models.Agent(a2c.backbone, a2c.policy), environments)
+    return a2c, RolloutCollector(models.Agent(a2c.backbone, a2c.policy), environments)
 
 
 def fit(run_dir, *options, env="Cue-v0"):
@@ -42,12 +42,12 @@ def fit(run_dir, *options, env="Cue-v0"):
 
 @pytest.mark.parametrize("context", CONTEXTS)
 def test_truncation_bootstraps_and_termination_does_not(context):
-    a2c, player = learner(context=context)
+    a2c, collector = learner(context=context)
     with torch.no_grad():  # The value at each time of an episode that is read from its start.
         c = a2c.backbone(torch.eye(5)[None]).c
         worth = a2c.policy(c, torch.zeros(1, 5, 1)).value[0]
     kinds = set()
-    for rollout in player.play(9), player.play(9), player.play(9):
+    for rollout in collector.collect(9), collector.collect(9), collector.collect(9):
         time = rollout.observations.argmax(dim=2)
         terminated = (rollout.actions[..., 0] == 1) & (time > 0)
         assert torch.equal(rollout.rewards, time + 1.0)  # No step is only a reset.
@@ -57,12 +57,12 @@ def test_truncation_bootstraps_and_termination_does_not(context):
         torch.testing.assert_close(rollout.next_values, worth[time + 1] * ~terminated)
         kinds |= {*zip(terminated.flatten().tolist(), (time == 3).flatten().tolist(), strict=True)}
     assert len(kinds) == 4
-    assert all(total == length * (length + 1) / 2 for total, length in player.finished)
+    assert all(total == length * (length + 1) / 2 for total, length in collector.finished)
 
 
 @pytest.mark.parametrize("trace", [0, 0.6, 1])
 def test_advantages_are_the_mixture_of_n_step_returns(trace):
-    rollout = learner()[1].play(9)
+    rollout = learner()[1].collect(9)
     got = advantages(rollout, discount=0.9, trace=trace)
     for row, start in np.ndindex(got.shape):
         end = next(t for t in range(start, 9) if rollout.ended[row, t] or t == 8)
@@ -75,7 +75,7 @@ def test_advantages_are_the_mixture_of_n_step_returns(trace):
 
 
 def test_rewards_are_scaled_by_the_spread_of_their_discounted_sums():
-    scale, rewards = RewardScale(0.5), torch.tensor([[4.0, 2, 8, 1]])
+    scale, rewards = RewardScaler(0.5), torch.tensor([[4.0, 2, 8, 1]])
     ended = torch.tensor([[False, False, True, False]])
     scale(rewards[:, :2], ended[:, :2])
     got = scale(rewards[:, 2:], ended[:, 2:])
@@ -84,9 +84,9 @@ def test_rewards_are_scaled_by_the_spread_of_their_discounted_sums():
 
 @pytest.mark.parametrize("context", CONTEXTS)
 def test_the_update_sees_what_the_actor_saw_and_predicts_within_episodes(context):
-    a2c, player = learner(context=context)
-    player.play(9)
-    rollout, seen = player.play(9), []
+    a2c, collector = learner(context=context)
+    collector.collect(9)
+    rollout, seen = collector.collect(9), []
     a2c.policy.register_forward_hook(lambda *call: seen.append(call[2].value))
     _, outcome = a2c.losses(rollout)
     torch.testing.assert_close(seen[0], rollout.values)
@@ -98,12 +98,12 @@ def test_cpc_adds_only_heads_and_trains_the_agents_own_network():
     states = []
     for loss in "none", "infonce":
         torch.manual_seed(0)
-        a2c, player = learner(loss=loss)
+        a2c, collector = learner(loss=loss)
         states.append(a2c.state_dict())
     assert states[1].keys() - states[0].keys() == {"objective.heads"}
     assert all(torch.equal(weight, states[1][name]) for name, weight in states[0].items())
     torch.nn.init.normal_(a2c.objective.heads)
-    a2c.losses(player.play(9))[1].loss.backward()
+    a2c.losses(collector.collect(9))[1].loss.backward()
     assert all(each.grad.any() for each in a2c.backbone.parameters())
     assert a2c.policy.heads.weight.grad is None
 
@@ -180,7 +180,7 @@ def test_an_agent_learns_what_needs_memory_and_plays_once_loaded(tmp_path):
     ]
     assert main(fit(tmp_path, *options, "--data.previous_action", "false")) == 0
     environments = Environments("Cue-v0", batch_size=50, previous_action=False)
-    assert Player(cpc.load_agent(tmp_path), environments).play(3).rewards.sum() > 45
+    assert RolloutCollector(cpc.load_agent(tmp_path), environments).collect(3).rewards.sum() > 45
 
 
 def test_a_run_repeats_by_its_seed_and_resumes(tmp_path, refusal):
@@ -201,8 +201,10 @@ def test_a_run_repeats_by_its_seed_and_resumes(tmp_path, refusal):
 
 
 def test_a_signal_saves_and_leaves_no_environment_running(tmp_path, monkeypatch):
-    play = Player.play
-    monkeypatch.setattr(Player, "play", lambda *each: signal.raise_signal(15) or play(*each))
+    play = RolloutCollector.collect
+    monkeypatch.setattr(
+        RolloutCollector, "collect", lambda *each: signal.raise_signal(15) or play(*each)
+    )
     before = set(multiprocessing.active_children())
     assert main(fit(tmp_path, "--data.asynchronous", "true", "--data.batch_size", 2)) == 143
     assert Checkpoint.read(tmp_path).step == 1 and set(multiprocessing.active_children()) <= before
@@ -215,7 +217,7 @@ def test_an_interval_without_episodes_takes_the_return_of_those_under_way():
         {"frames": 25, "episode_return": 6},
     ]
     run = Run(None, {}, rows, [])
-    assert (returns.area(run), returns.final(run)) == (2, 6)
+    assert (returns.mean_return(run), returns.final_return(run)) == (2, 6)
 
 
 def test_each_environment_is_compared_with_its_own_plain_agent(tmp_path):

@@ -46,7 +46,7 @@ def test_the_compiled_step_is_the_same_and_compiles_once_with_no_break(encoder, 
     counter = CompileCounterWithBackend("aot_eager")
     monkeypatch.setattr(torch, "compile", compiling_with(counter))
     torch.compiler.reset()
-    scoring._prepared.cache_clear()
+    scoring._maybe_compiled.cache_clear()
     backbone, objective = parts(encoder)
     for lengths in [1600, 1600], [1600, 700], [900, 1600]:
         audio, results = 0.1 * torch.randn(2, 1600), []
@@ -56,7 +56,7 @@ def test_the_compiled_step_is_the_same_and_compiles_once_with_no_break(encoder, 
             loss = step(audio, torch.tensor(lengths), torch.randn(2, 6)).loss
             results.append(torch.autograd.grad(loss, list(step.parameters())))
         torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
-    scoring._prepared.cache_clear()
+    scoring._maybe_compiled.cache_clear()
     assert counter.frame_count == 4  # The encoder, and the three functions of a tile.
 
 
@@ -96,7 +96,7 @@ def test_an_image_step_traces_whole_reads_nothing_back_and_may_recompute(encoder
     for options in {"compiled": False, "pieces": 2}, {"compiled": True, "pieces": 3}:
         got = gradients(*image_step(encoder, **options))
         torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-3)
-    scoring._prepared.cache_clear()
+    scoring._maybe_compiled.cache_clear()
 
 
 def test_nothing_is_compiled_without_a_c_compiler(monkeypatch):

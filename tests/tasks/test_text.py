@@ -86,7 +86,7 @@ def test_nested_folds_agree_with_scikit_learns_search():
     costs = [1e-3, 0.1, 100]
     labels = rng.permutation(np.arange(100) % 2)
     x = rng.normal(size=(100, 8)) * np.arange(1, 9) + labels[:, None]
-    assignment = folds.plan(sentence_set("MR", label=labels), seed=0)
+    assignment = folds.assign_folds(sentence_set("MR", label=labels), seed=0)
 
     def solve(masks):
         for cost in costs:
@@ -111,7 +111,7 @@ def test_no_sentence_is_scored_by_a_model_that_saw_it_or_its_copy(monkeypatch, f
     monkeypatch.setattr(folds, "MAX_NESTED_SIZE", most)
     texts = np.arange(60) % (60 if fixed else 30)
     labels = np.arange(60) % 2
-    assignment = folds.plan(
+    assignment = folds.assign_folds(
         sentence_set(
             "TREC" if fixed else "",
             text=texts,
@@ -144,7 +144,7 @@ def test_no_sentence_is_scored_by_a_model_that_saw_it_or_its_copy(monkeypatch, f
 def test_a_tables_own_columns_decide_its_folds(column, values, scheme, tested):
     places = np.arange(60) % 5
     columns = {"text": range(60), "label": np.arange(60) % 2, column: [values[n] for n in places]}
-    got = folds.plan(sentence_set("", **columns), 0)
+    got = folds.assign_folds(sentence_set("", **columns), 0)
     assert got.scheme == scheme and set(places[got.is_tested]) == set(tested)
     assert all(len(set(got.folds[places == place])) == 1 for place in tested)
 

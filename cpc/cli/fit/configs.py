@@ -27,7 +27,7 @@ def recipes_first(argv: list[str]) -> list[str]:
 
 
 def _read_recipe(path: Path) -> dict[str, Any]:
-    """Refuse a section that would wipe out the earlier files', or be taken for a file's name."""
+    """Refuse a section that would wipe out the earlier files', or be read as a file's name."""
     settings = read_yaml(path)
     for name in "model", "data", "trainer":
         section = settings.get(name, {})

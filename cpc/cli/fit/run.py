@@ -15,7 +15,7 @@ from cpc.data.loading.streaming.urls import without_secrets
 from cpc.errors import DivergedError, InputError
 from cpc.hardware import has_fast_bf16
 from cpc.runs.checkpoint import Checkpoint
-from cpc.runs.directory import Earlier, RunDirectory
+from cpc.runs.directory import EarlierStart, RunDirectory
 from cpc.runs.files import LAST_CHECKPOINT
 from cpc.runs.health import diagnose
 from cpc.runs.launch import chosen_accelerator, launched, leave_signals_alone, with_cluster
@@ -24,7 +24,7 @@ from cpc.runs.progress import StepProgressBar
 from cpc.runs.results import results_of
 from cpc.runs.saving import SafeCheckpointIO, SaveLast
 from cpc.runs.signals import StopRequest
-from cpc.runs.wandb_log import Mirror, mirrored
+from cpc.runs.wandb_log import WandbRunLogger, logging_to_wandb
 from cpc.tasks.pretrain import Pretrain
 from cpc.tasks.pretrain.callbacks import ExactResume
 from cpc.tasks.probe.wandb_rows import retire_results
@@ -35,7 +35,7 @@ class FitCLI(SettingsCLI):
 
     def __init__(self, argv: list[str]) -> None:
         self.run: dict[str, Any] = {}  # Known once the ranks have met.
-        self._mirror: Mirror | None = None
+        self._wandb_logger: WandbRunLogger | None = None
         super().__init__(argv, build=True)
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
@@ -103,7 +103,7 @@ class FitCLI(SettingsCLI):
             rank_zero_info(saved + early)
             ranks.from_first(lambda: self._conclude(self.run, trainer.global_step))
 
-    def _describe_run(self, earlier: Earlier) -> None:
+    def _describe_run(self, earlier: EarlierStart) -> None:
         """Settle what the command left open, and refuse a changed run."""
         config = self.config
         strategy = self.trainer.strategy
@@ -120,7 +120,7 @@ class FitCLI(SettingsCLI):
             config.data.path = without_secrets(str(config.data.path))
         self.run |= {"config": self.settings(), "world_size": ranks.count()}
         self.run |= self.datamodule.record | {"defaults": self.defaults()}
-        self.run["id"] = ranks.from_first(lambda: earlier.identity(self.run))
+        self.run["id"] = ranks.from_first(lambda: earlier.run_id_for(self.run))
 
     def _is_finished(self, checkpoint: Checkpoint) -> bool:
         """A run that stopped early goes on only if its callbacks have changed."""
@@ -138,15 +138,15 @@ class FitCLI(SettingsCLI):
         self.directory.prepare(self.run)
         # The record describes the newest checkpoint, so it takes new settings only with a save.
         self.directory.record(checkpoint.run if checkpoint and checkpoint.run else self.run)
-        self._mirror = resources.enter_context(mirrored(run_dir, self.run))
-        if self._mirror:
-            retire_results(self._mirror, results_of(run_dir, self.run["id"]))
-            self.metrics.on_row = self._mirror.send_row
+        self._wandb_logger = resources.enter_context(logging_to_wandb(run_dir, self.run))
+        if self._wandb_logger:
+            retire_results(self._wandb_logger, results_of(run_dir, self.run["id"]))
+            self.metrics.on_row = self._wandb_logger.send_row
 
     def _after_save(self) -> None:
         self.directory.record(self.run)
-        if self._mirror:
-            self._mirror.send_checkpoints()
+        if self._wandb_logger:
+            self._wandb_logger.send_checkpoints()
 
     def _revisit(self, checkpoint: Checkpoint, resources: ExitStack) -> None:
         """Undo any unsaved extension of a finished run, and send W&B what it lacks of the run."""
@@ -156,14 +156,14 @@ class FitCLI(SettingsCLI):
         run = checkpoint.run | {"config": config}
         self.metrics.rewind(checkpoint.step)
         if self.config.wandb:  # A sweep's agent has made a trial, which would stay empty.
-            self._mirror = resources.enter_context(mirrored(self.directory.path, run))
+            self._wandb_logger = resources.enter_context(logging_to_wandb(self.directory.path, run))
         self._conclude(run, checkpoint.step)
 
     def _conclude(self, run: dict[str, Any], step: int) -> None:
         warning = diagnose(read_metrics(self.directory.path), step)
         self.directory.record(run, warning=warning)
-        if self._mirror:
-            self._mirror.warn(warning)
+        if self._wandb_logger:
+            self._wandb_logger.warn(warning)
         if warning:
             rank_zero_info(f"Warning: this run {warning}; train it longer, or at a lower rate.")
 

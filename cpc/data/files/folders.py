@@ -89,7 +89,8 @@ def describe_strays(names: Sequence[str]) -> str:
     """Count files that are not of the wanted kind, and list their most common suffixes."""
     counts = Counter(PurePosixPath(name).suffix.lower() or "none" for name in names)
     suffixes = [suffix for suffix, _ in counts.most_common()]
-    return f"{len(names):,} files with other suffixes ({some_of(suffixes, limit=5)})"
+    noun = "file" if len(names) == 1 else "files"
+    return f"{len(names):,} {noun} with other suffixes ({some_of(suffixes, limit=5)})"
 
 
 def some_of(names: Sequence[str], *, limit: int = 8) -> str:

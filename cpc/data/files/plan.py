@@ -16,7 +16,7 @@ from cpc.data.files.options import wants_draw
 from cpc.data.files.splitting import (
     FAIR_UNITS,
     can_separate_speakers,
-    link,
+    connected_groups,
     link_speakers,
     split_files,
     split_speakers,
@@ -185,7 +185,7 @@ class _SplitDrawer:
         plan = self._plan
         plan.speaker_splits = plan.splits.copy()
         if self._has_speaker.any() and plan.method != BY_FILE and not self._options.by_speaker:
-            speakers = link(self._speakers)[self._has_speaker]
+            speakers = connected_groups(self._speakers)[self._has_speaker]
             units = self._file_units[self._has_speaker]
             plan.speaker_splits[self._has_speaker] = split_files(speakers, units, self._seed)
 
@@ -216,7 +216,7 @@ class _SplitDrawer:
 
     def _draw_by_file(self, strata: Integers) -> None:
         # Items with no class are stratified by speaker, with numbers above those of the classes.
-        speakers = np.where(self._has_speaker, link(self._speakers), 0)
+        speakers = np.where(self._has_speaker, connected_groups(self._speakers), 0)
         speaker_strata = strata.max() + 1 + 2 * speakers + self._is_aligned
         strata = np.where(self._labels == NO_LABEL, speaker_strata, strata)
         is_drawn = self._has_target | self._has_speaker
@@ -228,4 +228,4 @@ class _SplitDrawer:
     def _file_units(self) -> Integers:
         """These units [N] join copies, items of one origin, and formats of one recording."""
         digests = content_digests(self._options.source, self._plan.items)
-        return link(digests, self._origins, self._stems)
+        return connected_groups(digests, self._origins, self._stems)

@@ -18,7 +18,7 @@ PLENTY_OF_UNITS = 100  # From here on, a rare class that misses the test split i
 FOLDS = 5
 
 
-def link(*keys: Iterable[Hashable | None]) -> Integers:
+def connected_groups(*keys: Iterable[Hashable | None]) -> Integers:
     """Return each item's unit [N], where items that share any key but None are one unit.
 
     Each of `keys` has an entry for every item. A unit's number is that of its first item.
@@ -43,14 +43,14 @@ def link(*keys: Iterable[Hashable | None]) -> Integers:
 
 
 def link_speakers(speakers: Sequence[str | None] | None, *keys: Iterable[Hashable]) -> Integers:
-    """Return each item's unit [N], as `link` does for `speakers` and `keys` together.
+    """Return each item's unit [N], as `connected_groups` does for `speakers` and `keys` together.
 
     The `keys` are ignored if they join most speakers into one unit, as a session's number would.
     """
     if speakers is None:
-        return link(*keys)
-    by_speaker = link(speakers)
-    units = link(speakers, *keys)
+        return connected_groups(*keys)
+    by_speaker = connected_groups(speakers)
+    units = connected_groups(speakers, *keys)
     first_items = np.unique(by_speaker)  # These stand for the speakers.
     most_joined = np.bincount(units[first_items]).max()
     return by_speaker if 2 * most_joined > len(first_items) else units
@@ -86,7 +86,7 @@ def hold_out(strata: Integers, units: Integers, *, share: float, seed: int) -> N
     return is_held_out[unit_of_item]
 
 
-def deal(strata: Integers, units: Integers, *, parts: int, seed: int) -> Integers:
+def stratified_folds(strata: Integers, units: Integers, *, parts: int, seed: int) -> Integers:
     """Return each item's part [N], from 0 to `parts` - 1, as a stratified group k-fold does.
 
     Each unit in turn goes to the part in which its strata are scarcest.
@@ -147,13 +147,13 @@ def split_speakers(
             is_fair = unit_count >= PLENTY_OF_UNITS or _tests_every_stratum(strata, units, splits)
             if (splits == TEST).any() and is_fair:
                 return splits, np.full(len(units), NO_FOLD)
-    folds = deal(strata, units, parts=min(unit_count, FOLDS), seed=seed)
+    folds = stratified_folds(strata, units, parts=min(unit_count, FOLDS), seed=seed)
     return np.full(len(units), TRAIN), folds
 
 
 def _split_by_parts(strata: Integers, units: Integers, parts: int, seed: int) -> Integers:
     """Put one part in test and one in dev, except for units with a stratum that train lacks."""
-    part_of_item = deal(strata, units, parts=parts, seed=seed)
+    part_of_item = stratified_folds(strata, units, parts=parts, seed=seed)
     test, dev = np.random.default_rng(seed).permutation(parts)[:2]
     splits = np.select([part_of_item == test, part_of_item == dev], [TEST, DEV], TRAIN)
     is_unlearnable = ~np.isin(strata, strata[splits == TRAIN])

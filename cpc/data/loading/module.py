@@ -18,8 +18,8 @@ from cpc.data.decoders import Decoder
 from cpc.data.loading import held_out as validation_data
 from cpc.data.loading.batches import Batch, Batches
 from cpc.data.loading.loader import Loader
-from cpc.data.loading.streaming.sources import Source, find_locations, inspect
-from cpc.data.loading.streaming.stream import Position, Stream, share
+from cpc.data.loading.streaming.sources import Source, find_locations, inspect_shards
+from cpc.data.loading.streaming.stream import Position, Stream, share_of_rank
 from cpc.data.shards import Shards
 from cpc.errors import InputError, require_positive
 from cpc.hardware import usable_cores
@@ -41,8 +41,13 @@ class ShardDataModule(pl.LightningDataModule):
 
     Example:
         ```python
+        import pytorch_lightning as pl
+        from cpc import Pretrain, ShardDataModule
+        from cpc.data.decoders import AudioWindows
+        from cpc.models import LogMelEncoder, LSTMContext
+
         data = ShardDataModule("shards", AudioWindows(), batch_size=8)
-        pl.Trainer(max_steps=1000).fit(model, datamodule=data)
+        pl.Trainer(max_steps=1000).fit(Pretrain(LogMelEncoder(), LSTMContext), datamodule=data)
         ```
     """
 
@@ -97,7 +102,7 @@ class ShardDataModule(pl.LightningDataModule):
         self._is_set_up = True
 
     def _open_streams(self) -> list[Source]:
-        sources = inspect(self._locations)
+        sources = inspect_shards(self._locations)
         self.held_out, counts = validation_data.from_streams(sources, self.decoder, self._wanted)
         return [
             replace(source, withheld=count) for source, count in zip(sources, counts, strict=True)
@@ -166,7 +171,9 @@ class ShardDataModule(pl.LightningDataModule):
         if self.speaker_run > 1:
             raise InputError("same-speaker negatives need speakers; run `cpc prepare` first.")
         return Stream(
-            share(self._sources, rank=ranks.rank(), world_size=ranks.count(), seed=self.seed),
+            share_of_rank(
+                self._sources, rank=ranks.rank(), world_size=ranks.count(), seed=self.seed
+            ),
             self.decoder,
             batch_size=self.batch_size,
             accumulation=trainer.accumulate_grad_batches,

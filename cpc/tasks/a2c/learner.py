@@ -18,8 +18,8 @@ from cpc.errors import InputError, require_positive
 from cpc.models import Agent, Backbone, Context, Encoder, ObservationEncoder, Policy
 from cpc.runs import checkpoint as checkpoints
 from cpc.runs.health import NO_PREDICTIONS
-from cpc.tasks.a2c.returns import RewardScale, advantages
-from cpc.tasks.a2c.rollout import Player, Rollout
+from cpc.tasks.a2c.returns import RewardScaler, advantages
+from cpc.tasks.a2c.rollout import Rollout, RolloutCollector
 from cpc.tasks.training.causality import require_causal
 from cpc.tasks.training.monitor import Monitor
 from cpc.tasks.training.periodic_validation import PeriodicValidation
@@ -103,7 +103,7 @@ class A2C(pl.LightningModule):
                 num_negatives=num_negatives,
                 pool_size=pool_size,
             )
-        self.reward_scale = RewardScale(discount)
+        self.reward_scale = RewardScaler(discount)
         self.unroll = unroll
         self.discount = discount
         self.trace = trace
@@ -126,7 +126,7 @@ class A2C(pl.LightningModule):
         """Add the callback that logs. Each row counts as a validation, as it has the returns."""
         period = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         self.monitor.validation = PeriodicValidation(self.trainer, dict, every=None, default=period)
-        self.monitor.seconds_waited = lambda: self._player.seconds_waited
+        self.monitor.seconds_waited = lambda: self._collector.seconds_waited
         self.monitor.task_metrics = self._agent_metrics
         return self.monitor
 
@@ -151,7 +151,7 @@ class A2C(pl.LightningModule):
         follow_schedule(self.trainer)
         environments = self.environments
         start = self.global_step, ranks.rank()
-        self._player = Player(Agent(self.backbone, self.policy), environments, *start)
+        self._collector = RolloutCollector(Agent(self.backbone, self.policy), environments, *start)
         torch.manual_seed(np.random.default_rng([environments.seed, *start, 1]).integers(2**63))
         rank_zero_info(self._start_message())
 
@@ -160,7 +160,7 @@ class A2C(pl.LightningModule):
         encoder = self.backbone.encoder
         if self._last_observations is not None and isinstance(encoder, ObservationEncoder):
             encoder.observe(self._last_observations)
-        rollout = self._player.play(self.unroll)
+        rollout = self._collector.collect(self.unroll)
         if self._last_observations is None:
             require_causal(self.backbone, rollout.observations, is_resumed=self.global_step > 0)
         self._last_observations = rollout.observations
@@ -215,10 +215,10 @@ class A2C(pl.LightningModule):
     def _agent_metrics(self) -> dict[str, float]:
         """Return the means since the last row, over all ranks, and start the next."""
         means = ranks.total(torch.stack(self._metrics_since_row).mean(dim=0)) / ranks.count()
-        by_rank = ranks.from_all(self._player.finished)
+        by_rank = ranks.from_all(self._collector.finished)
         episodes = [episode for finished in by_rank for episode in finished]
         self._metrics_since_row = []
-        self._player.finished = []
+        self._collector.finished = []
         metrics = dict(zip(AGENT_METRICS, means.tolist(), strict=True))
         metrics |= {"frames": self.global_step * self._frames_per_step, "episodes": len(episodes)}
         if episodes:

@@ -23,7 +23,7 @@ def advantages(rollout: Rollout, *, discount: float, trace: float) -> Tensor:
     return _discounted_sums(td_errors.flip(1), decays.flip(1), start=0).flip(1)
 
 
-class RewardScale(nn.Module):
+class RewardScaler(nn.Module):
     """Divides rewards by the running standard deviation of their discounted sums.
 
     The same learning rate and loss weights then suit tasks with rewards of any size.

@@ -50,7 +50,7 @@ class _Step(NamedTuple):
     final_values: Tensor | None  # Those before the reset. None if no episode was truncated.
 
 
-class Player:
+class RolloutCollector:
     """Lets an agent act in its environments, and returns one rollout at a time.
 
     Episodes and the agent's recurrent state continue from one rollout into the next.
@@ -73,7 +73,7 @@ class Player:
         self.seconds_waited = 0.0
 
     @torch.no_grad()
-    def play(self, steps: int) -> Rollout:
+    def collect(self, steps: int) -> Rollout:
         """Take `steps` steps in every environment, and return them."""
         first_state = self._state
         taken = [self._step() for _ in range(steps)]

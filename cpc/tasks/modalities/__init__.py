@@ -10,8 +10,8 @@ from cpc.tasks.modalities.interface import Modality
 from cpc.tasks.modalities.reader import FileReader, Piece, WholeFileReader
 from cpc.tasks.modalities.text import Text
 
-# The keys are the names that manifests, checkpoints and decoders give.
 MODALITIES: dict[str, Modality] = {"audio": Audio(), "images": Images(), "text": Text()}
+"""The modalities, by the names that manifests, checkpoints and decoders give."""
 
 
 def find_modality(name: str | None, encoder: Encoder) -> Modality:

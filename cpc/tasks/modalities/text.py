@@ -72,8 +72,8 @@ class SentenceReader(FileReader):
                 dim = self.model.context.dim if features == "c" else encoder.dim
                 yield Piece(name, 0, torch.empty(0, dim), is_last=True)
             state = None
-            for first in range(0, len(rows), passages.SENTENCES):
-                end = first + passages.SENTENCES
+            for first in range(0, len(rows), passages.MAX_SENTENCES):
+                end = first + passages.MAX_SENTENCES
                 vectors = latents_of_sentences(encoder, rows[first:end])[None]
                 if features == "c":
                     vectors, state = self.model.context(vectors, None, state)

@@ -77,6 +77,12 @@ class Pretrain(pl.LightningModule):
 
     Example:
         ```python
+        import pytorch_lightning as pl
+        import torch
+        from cpc import Pretrain
+        from cpc.models import LogMelEncoder, LSTMContext
+        from torch.utils.data import DataLoader
+
         audio = 0.1 * torch.randn(64, 20480)  # [clips, samples] at 16 kHz
         model = Pretrain(LogMelEncoder(), LSTMContext, learning_rate=2e-3)
         pl.Trainer(max_epochs=1).fit(model, DataLoader(audio, batch_size=8, shuffle=True))

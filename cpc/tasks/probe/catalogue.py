@@ -156,6 +156,7 @@ PROBES = [
         heading="Next sentence among {classes} of its book (chance {chance:.1%}, step {step:,})",
     ),
 ]
+"""Every probe that `cpc probe` and `cpc sweep` know."""
 
 
 def task_names() -> list[str]:

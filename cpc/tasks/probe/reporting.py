@@ -14,7 +14,7 @@ from cpc.runs.files import kept_checkpoints
 from cpc.runs.health import diagnose
 from cpc.runs.metrics import read_metrics
 from cpc.runs.results import Result, read_result, result_path, write_result
-from cpc.runs.wandb_log import mirrored
+from cpc.runs.wandb_log import logging_to_wandb
 from cpc.tasks.probe.evaluator import Evaluator
 from cpc.tasks.probe.printing import print_result
 from cpc.tasks.probe.wandb_rows import send_results
@@ -104,8 +104,8 @@ def _send_to_wandb(run_dir: Path, results: list[Result]) -> None:
     if record is None or record["config"]["wandb"] is None:
         return
     try:
-        with locked(run_dir), mirrored(run_dir, record) as mirror:
-            if mirror:
-                send_results(mirror, results)
+        with locked(run_dir), logging_to_wandb(run_dir, record) as wandb_logger:
+            if wandb_logger:
+                send_results(wandb_logger, results)
     except BusyError:
         print(f"Not sent to W&B, as a job is writing to {run_dir}; probe again once it ends.")

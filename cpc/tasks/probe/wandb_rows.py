@@ -4,25 +4,25 @@ import json
 import zlib
 
 from cpc.runs.results import Result, tag
-from cpc.runs.wandb_log import Mirror
+from cpc.runs.wandb_log import WandbRunLogger
 from cpc.tasks.probe.catalogue import unusual_settings
 from cpc.tasks.probe.cautions import cautions
 from cpc.tasks.probe.names import OTHER_SCORES, PAPER_SENTENCE_SETS, row_title
 
 
-def send_results(mirror: Mirror, results: list[Result]) -> None:
+def send_results(wandb_logger: WandbRunLogger, results: list[Result]) -> None:
     """Send the results that W&B lacks, in order of step. The last one also gets its tables."""
     for result in results:
         name = result_name(result)
-        if not mirror.has_sent(name):
+        if not wandb_logger.has_sent(name):
             row = result_row(result, with_tables=result is results[-1])
-            mirror.send_named_row(name, row, result["step"])
+            wandb_logger.send_named_row(name, row, result["step"])
 
 
-def retire_results(mirror: Mirror, results: list[Result]) -> None:
+def retire_results(wandb_logger: WandbRunLogger, results: list[Result]) -> None:
     """Clear `results` from the summary, where they would look final after the run is extended."""
     for result in results:
-        mirror.clear_summary(result_row(result, with_tables=True))
+        wandb_logger.clear_summary(result_row(result, with_tables=True))
 
 
 def result_name(result: Result) -> str:

@@ -71,7 +71,7 @@ def find_locations(path: str) -> list[str] | None:
     return locations
 
 
-def inspect(locations: list[str]) -> list[Source]:
+def inspect_shards(locations: list[str]) -> list[Source]:
     """Read the start of every shard, so that a missing one stops the job before it trains."""
 
     def inspect_one(location: str) -> Source:

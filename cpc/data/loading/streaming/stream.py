@@ -52,7 +52,9 @@ class Position(NamedTuple):
     served: int = 0  # The number of optimiser steps that have been taken from this buffer.
 
 
-def share(sources: list[Source], *, rank: int, world_size: int, seed: int) -> list[ShardSlice]:
+def share_of_rank(
+    sources: list[Source], *, rank: int, world_size: int, seed: int
+) -> list[ShardSlice]:
     """Return one rank's equal share of the bytes of `sources`.
 
     The shards are shuffled, laid end to end, and cut into `world_size` equal ranges. Every sample

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.files.splitting import TEST_SHARE, deal, hold_out, link
+from cpc.data.files.splitting import TEST_SHARE, connected_groups, hold_out, stratified_folds
 from cpc.data.shards import Integers, Shards
 from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import InputError
@@ -111,7 +111,7 @@ def _draw_dev(labelling: Labelling, train: Integers, seed: int) -> NDArray[np.bo
 
 def _draw_speakers(classes: Integers, speakers: Integers, seed: int) -> NDArray[np.bool_]:
     """Mark the items of a share of the speakers, unless no other speaker has their class."""
-    parts = deal(classes, speakers, parts=round(1 / TEST_SHARE), seed=seed)
+    parts = stratified_folds(classes, speakers, parts=round(1 / TEST_SHARE), seed=seed)
     is_dev: NDArray[np.bool_] = (parts == 0) & np.isin(classes, classes[parts != 0])
     return is_dev
 
@@ -124,10 +124,10 @@ def _draw_files(
     share = min(TEST_SHARE, labelling.max_dev_items / len(train))
     fingerprints = shards.index["fingerprint"][train].tolist()
     origins = [None if origin == NO_LABEL else origin for origin in shards.origins[train].tolist()]
-    is_dev = hold_out(strata, link(fingerprints, origins), share=share, seed=seed)
+    is_dev = hold_out(strata, connected_groups(fingerprints, origins), share=share, seed=seed)
     if is_dev.any():
         return is_dev
-    return hold_out(strata, link(fingerprints), share=share, seed=seed)
+    return hold_out(strata, connected_groups(fingerprints), share=share, seed=seed)
 
 
 def _too_few_files(labelling: Labelling) -> InputError:

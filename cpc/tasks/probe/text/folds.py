@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.files.splitting import deal, link_speakers
+from cpc.data.files.splitting import link_speakers, stratified_folds
 from cpc.data.sentence_sets import SentenceSet
 from cpc.data.shards import Integers
 from cpc.errors import InputError
@@ -58,7 +58,7 @@ class CrossValidationResult(NamedTuple):
     predictions: NDArray[Any]
 
 
-def plan(data: SentenceSet, seed: int) -> FoldAssignment:
+def assign_folds(data: SentenceSet, seed: int) -> FoldAssignment:
     """Assign each sentence to a fold, and decide which folds are tested.
 
     A set's own split comes first, and then its own folds. Otherwise folds are drawn with `seed`.
@@ -171,4 +171,4 @@ def _draw_folds(data: SentenceSet, rows: Integers, seed: int) -> tuple[Integers,
             "the sentences fall into under three speakers or groups that share none; add more, or "
             "pass --speaker_column none."
         )
-    return deal(data.classes.strata[rows], units, parts=num_folds, seed=seed), num_folds
+    return stratified_folds(data.classes.strata[rows], units, parts=num_folds, seed=seed), num_folds

@@ -64,8 +64,8 @@ class NextSentenceProbe(Evaluator):
         }
         if not self._books:
             raise InputError(
-                f"{self._shards.folder} needs a dev and a test book of {passages.LONG} sentences; "
-                "prepare more or longer books."
+                f"{self._shards.folder} needs a dev and a test book of "
+                f"{passages.MIN_BOOK_SENTENCES} sentences; prepare more or longer books."
             )
         self._test_items = np.concatenate(self._books["test"])
         self.protocol = request.settings.resolved(task) | {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpc.data.files.splitting import link
+from cpc.data.files.splitting import connected_groups
 from cpc.data.sentence_sets import SentenceSet
 from cpc.data.shards import Integers
 from cpc.tasks.probe.result import ResultRow
@@ -17,7 +17,13 @@ from cpc.tasks.probe.scores import (
     precision_scores,
     tag_matrix,
 )
-from cpc.tasks.probe.text.folds import Masks, Solver, cross_validate, normalise_sentence, plan
+from cpc.tasks.probe.text.folds import (
+    Masks,
+    Solver,
+    assign_folds,
+    cross_validate,
+    normalise_sentence,
+)
 
 
 class SetProbe:
@@ -32,7 +38,7 @@ class SetProbe:
 
     def __init__(self, data: SentenceSet, seed: int) -> None:
         self.data = data
-        self._assignment = plan(data, seed)
+        self._assignment = assign_folds(data, seed)
         classes = data.classes
         self._is_multi_label = bool(classes.label_sets)
         self.targets: NDArray[Any] = classes.labels
@@ -41,7 +47,7 @@ class SetProbe:
 
         # A sentence with no speaker gets a number of its own.
         speakers = data.speakers
-        self._speakers = link(speakers or [None] * len(classes.labels))
+        self._speakers = connected_groups(speakers or [None] * len(classes.labels))
         self.cluster_kind = "speakers" if speakers else "sentences"
         self.test_clusters = self._speakers[self._assignment.is_tested]
 
@@ -74,7 +80,7 @@ class SetProbe:
 
     def count_copies(self) -> int:
         """Count the test sentences that have a copy in their model's training data."""
-        texts = link(map(normalise_sentence, self.data.sentences))
+        texts = connected_groups(map(normalise_sentence, self.data.sentences))
         return sum(
             int(np.isin(texts[is_test], texts[~is_test]).sum()) for is_test in self._test_masks()
         )
