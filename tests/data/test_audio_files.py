@@ -186,7 +186,7 @@ def test_a_folder_as_it_really_is(tmp_path, capsys, refusal):
     shards = prepare(tmp_path, "--skip_bad")
     assert sorted(waveforms(shards)) == sorted(names)
     assert list(shards.manifest.left_out) == ["话者/memo.m4a"]
-    assert "skipped: 1 files" in capsys.readouterr().out
+    assert "skipped: 1 file " in capsys.readouterr().out
 
 
 def test_a_long_recording_is_never_whole_in_memory(tmp_path, monkeypatch, refusal):

@@ -132,7 +132,7 @@ def test_a_class_may_be_named_like_a_split(classes, tmp_path):
 def test_copies_and_other_files_are_counted(tmp_path, capsys):
     prepare(tmp_path, TRAIN_FILES | {"val/n01/copy.png": plain(0), "train/n01/a.CR2": b""})
     output = capsys.readouterr().out
-    assert "1 test files are copies" in output and "skipped: 1 files" in output
+    assert "1 test files are copies" in output and "skipped: 1 file " in output
 
 
 def test_class_folders_alone_are_split_by_class_and_shuffled(tmp_path):
