@@ -29,8 +29,8 @@ import itertools, sys, time
 from cpc.data.loading.streaming import sources
 from cpc.data.loading.streaming import stream
 from cpc.data.decoders import AudioWindows
-found = sources.inspect(sources.find_locations(sys.argv[1]))
-parts = stream.share(found, rank=0, world_size=1, seed=0)
+found = sources.inspect_shards(sources.find_locations(sys.argv[1]))
+parts = stream.share_of_rank(found, rank=0, world_size=1, seed=0)
 start = time.perf_counter()
 options = dict(batch_size=8, buffer_bytes=2**29, seed=(0,), position=stream.Position())
 for _ in itertools.islice(stream.Stream(parts, AudioWindows(), **options), 5000):

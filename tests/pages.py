@@ -54,6 +54,7 @@ def follow(page, *, options=None, replace=None):
                     if path.suffix == ".py":
                         saved_modules.append(path.stem)
                         patch.syspath_prepend(Path.cwd())
+                        sys.modules.pop(path.stem, None)  # Another test may have used the name.
                         __import__(path.stem)
                     count += 1
                 elif language == "python":

@@ -17,6 +17,8 @@ def add_trust_option(parser: ArgumentParser) -> None:
 def import_trusted(modules: Iterable[str]) -> None:
     """Import `modules`, so that they can add their entries to cpc's tables."""
     for module in modules:
+        if module.endswith(".py"):
+            raise InputError(f"--trust {module} names a file; give its module, with no .py.")
         try:
             import_module(module)
         except (ImportError, TypeError, ValueError) as error:

@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cpc.bounds import NWJ_CAP, Rows, i_alpha_rows, infonce_rows, nwj_rows
 from cpc.errors import InputError
 
 
-class Loss(ABC):
+class Loss(nn.Module, ABC):
     """A bound on mutual information, whose negative is minimised.
 
     A critic that gives every candidate the same score must get a bound of 0, since that is what
-    `cpc fit` takes for chance.
+    `cpc fit` treats as chance. Any parameters that it has are trained and saved.
 
     Attributes:
         title: Its name in tables and plots.
@@ -29,6 +29,7 @@ class Loss(ABC):
     needs_baseline = False
 
     def __init__(self, alpha: float | None = None) -> None:
+        super().__init__()
         self.alpha = alpha
 
     @abstractmethod
@@ -91,13 +92,27 @@ def make_loss(name: str, alpha: float | None = None) -> Loss:
         raise InputError(f"the loss {name!r} is unknown; choose from {', '.join(LOSSES)}.")
     loss_type = LOSSES[name]
     if alpha is None:
-        return loss_type(loss_type.default_alpha)
-    if loss_type.default_alpha is None:
+        alpha = loss_type.default_alpha
+    elif loss_type.default_alpha is None:
         others = " or ".join(losses_with_alpha())
         raise InputError(f"alpha={alpha} does nothing for {name}; drop it, or use {others}.")
-    if not 0 <= alpha <= 1:
+    elif not 0 <= alpha <= 1:
         raise InputError(f"alpha={alpha} is outside 0 to 1; choose a value between them.")
-    return loss_type(alpha)
+    loss = loss_type(alpha)
+    _require_zero_at_chance(name, loss)
+    return loss
+
+
+@torch.no_grad()
+def _require_zero_at_chance(name: str, loss: Loss) -> None:
+    counts = torch.tensor([7.0, 255.0], device="cpu")
+    zeros = torch.zeros_like(counts)
+    nats = loss.bound(Rows(zeros, counts.log(), counts), zeros if loss.needs_baseline else None)
+    if not nats.abs().max() < 1e-4:
+        raise InputError(
+            f"with {counts[0]:.0f} negatives and every score 0, the bound of {name} is "
+            f"{nats[0]:.3f}; subtract that value in `bound`, so that chance is 0."
+        )
 
 
 def losses_with_alpha() -> list[str]:

@@ -23,7 +23,7 @@ FUSED_DIMS = 16, 32, 64, 128, 256  # Wider vectors would not fit in a GPU's regi
 
 
 class Scores(NamedTuple):
-    """The statistics of each row of scores. All are [K, G, R], in float32 or wider."""
+    """The statistics of each row of scores, [K steps, G groups, R rows], in float32 or wider."""
 
     positive: Tensor
     log_negatives: Tensor  # The logsumexp of the negatives' scores.

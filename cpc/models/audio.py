@@ -10,6 +10,8 @@ from cpc.errors import InputError
 from cpc.models.interfaces import Encoder
 
 LOUDEST = 16  # This lets filters overshoot, and noise stand in for audio, but not integer scale.
+TRIAL_FRAMES = 4
+SEAM_TOLERANCE = 0.02  # Of a latent's size. A GPU's TensorFloat-32 stays well below it.
 
 
 class AudioEncoder(Encoder):
@@ -33,6 +35,7 @@ class AudioEncoder(Encoder):
             raise InputError(f"hop={hop} must be from 1 to receptive_field={receptive_field}.")
         self.hop = hop
         self.receptive_field = receptive_field
+        self._is_known_to_stream = False
         self.left_padding = (receptive_field - hop) // 2
         self.first_centre = (receptive_field - 1) / 2 - self.left_padding  # In samples.
 
@@ -48,6 +51,8 @@ class AudioEncoder(Encoder):
         """Return the latents that `chunk` [B, samples] completes, and the samples still pending."""
         _require_audio(chunk, least=0)
         if pending is None:
+            if not self.training and not self._is_known_to_stream:
+                self.require_streamable(chunk)
             pending = chunk.new_zeros(len(chunk), self.left_padding)
         is_transposed = len(chunk) > 64 and chunk.shape[1] in (1, 2)  # Microphones give it so.
         if len(chunk) != len(pending) or is_transposed:
@@ -62,8 +67,31 @@ class AudioEncoder(Encoder):
         padded = F.pad(pending, (0, self.samples_seen(frames) - pending.shape[1]))
         return self._checked_latents(padded, frames), pending[:, frames * self.hop :]
 
+    @torch.no_grad()
+    def require_streamable(self, like: Tensor) -> None:
+        """Refuse an encoder, in eval mode, whose frames would change at the seams between chunks.
+
+        The trial audio gets the type and device of `like`.
+        """
+        generator = torch.Generator().manual_seed(0)
+        audio = 0.1 * torch.randn(1, self.samples_seen(2 * TRIAL_FRAMES), generator=generator)
+        audio = audio.to(like)
+        with torch.autocast(audio.device.type, enabled=False):
+            whole = self._checked_latents(audio, 2 * TRIAL_FRAMES)
+            first = self.encode(audio[:, : self.samples_seen(TRIAL_FRAMES)])
+            second = self.encode(audio[:, TRIAL_FRAMES * self.hop :])
+        error = (torch.cat([first, second], dim=1) - whole).square().mean(dim=2).sqrt().max()
+        if error > SEAM_TOLERANCE * whole.square().mean().sqrt():
+            raise InputError(
+                f"the frames of {type(self).__name__} depend on more than its receptive_field of "
+                f"{self.receptive_field} samples, so they would be wrong at the seams between "
+                "chunks; state its whole receptive field, and pad nothing in `encode`."
+            )
+        self._is_known_to_stream = True
+
     def check(self, inputs: Tensor) -> None:
-        """Refuse audio at the scale of integers."""
+        """Refuse audio of another shape than [B, samples], or at the scale of integers."""
+        _require_audio(inputs, least=0)
         if (inputs.abs() > LOUDEST).any():
             raise InputError("audio goes far past -1 to 1; divide 16-bit samples by 32768.")
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from cpc.errors import require_positive
+from cpc.errors import InputError, require_positive
 from cpc.models.interfaces import Context, State, continuations
 
 
@@ -30,6 +30,7 @@ class _RecurrentContext(Context):
         """
         super().__init__(dim=dim)
         require_positive(layers=layers)
+        self.latent_dim = latent_dim
         input_widths = [latent_dim] + [dim] * (layers - 1)
         self.layers = nn.ModuleList(
             self.layer_type(width, dim, batch_first=True) for width in input_widths
@@ -42,6 +43,10 @@ class _RecurrentContext(Context):
 
         Memory is cleared wherever `segment` [B, T] changes.
         """
+        if z.ndim != 3 or z.shape[2] != self.latent_dim:  # The kernels would read out of bounds.
+            raise InputError(
+                f"z is {list(z.shape)}; pass [batch, time, dim], {self.latent_dim} wide."
+            )
         if state is None:
             memory = z.new_zeros(self.memory_parts, len(self.layers), len(z), self.dim)
             previous = z.new_zeros(len(z), dtype=torch.int32) if segment is None else segment[:, 0]

@@ -20,7 +20,9 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import cpc
 from cpc import models
+from cpc.bounds import infonce_rows
 from cpc.cli import main
+from cpc.contrast import LOSSES, Loss
 from cpc.data.decoders import AudioWindows
 from cpc.errors import InputError
 from cpc.runs.checkpoint import Checkpoint
@@ -59,7 +61,7 @@ def tones(count, seed=0):
 def model_of(encoder=None, **options):
     torch.manual_seed(0)
     encoder = encoder or models.LogMelEncoder(dim=8, hidden=16, band_mask=options.pop("mask", 0))
-    options = {"steps": 2, "learning_rate": 0.01} | options
+    options = {"steps": 2} | ({} if "optimizer" in options else {"learning_rate": 0.01}) | options
     return cpc.Pretrain(encoder, models.LSTMContext(encoder.dim, dim=16), **options)
 
 
@@ -143,6 +145,7 @@ def test_padding_is_neither_predicted_nor_a_negative():
     [
         (None, {"audio": torch.zeros(3200)}, {}, r"keys \['audio'\]; yield a tensor"),
         (None, {"inputs": torch.zeros(3200), "lengths": 1.0}, {}, "one whole number"),
+        (None, {"inputs": torch.zeros(3200), "lengths": 20}, {}, "fills only 0 of its 20"),
         (None, 3000 * torch.ones(3200), {}, "divide 16-bit"),
         (None, torch.zeros(1, 3200), {}, r"shaped \[batch, samples\]"),
         (None, torch.zeros(3200), {"negatives": "same_speaker"}, "needs a ShardDataModule"),
@@ -154,6 +157,82 @@ def test_padding_is_neither_predicted_nor_a_negative():
 def test_what_would_train_wrongly_is_refused(encoder, item, options, message):
     with pytest.raises(InputError, match=message):
         trained(model_of(encoder and encoder(), **options), [item] * 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"context": models.LSTMContext(128)}, "is 32 and not 128"),
+        ({"context": nn.LSTM(32, 8)}, "derive yours"),
+        ({"encoder": nn.Linear(3, 32)}, "derives from cpc.models.Encoder"),
+        ({"optimizer": torch.optim.Adam, "learning_rate": 0.1}, "learning_rate does nothing"),
+        ({"lr_scheduler": print, "warmup_steps": 5}, "warmup_steps does nothing"),
+        ({"optimizer": torch.optim.SGD([torch.zeros(1)])}, "pass a function"),
+        ({"optimizer": lambda _: torch.optim.SGD([torch.zeros(1)])}, "lacks the prediction heads"),
+    ],
+)
+def test_slips_in_the_arguments_are_refused(options, message):
+    networks = {"encoder": models.LogMelEncoder(), "context": models.GRUContext}
+    with pytest.raises(InputError, match=message):
+        trained(cpc.Pretrain(**networks | options), tones(4))
+
+
+def test_a_recurrent_context_checks_its_width():
+    with pytest.raises(InputError, match="16 wide"):
+        models.LSTMContext(16)(torch.zeros(1, 5, 32))
+
+
+@pytest.mark.parametrize(
+    ("extra", "warning"),
+    [
+        ((3200,), "looks like lengths"),
+        ((7,), None),
+        ({"length": 3200}, "`length`, which is ignored"),
+        ({"lengths": 1000}, "fills only 6 of its 20"),
+        ({"lengths": 2000}, None),
+    ],
+)
+def test_lengths_that_seem_mistaken_get_a_warning(extra, warning, caplog):
+    clip = tones(1)[0]
+    item = {"inputs": clip} | extra if isinstance(extra, dict) else (clip, *extra)
+    trained(model_of(), [item] * 4)
+    assert warning in caplog.text if warning else "Warning" not in caplog.text
+
+
+def test_an_encoder_that_cannot_stream_is_named_early_and_refused_later(caplog):
+    class Remembering(models.AudioEncoder):
+        def __init__(self):
+            super().__init__(dim=8, hop=160, receptive_field=160)
+            self.convolution = nn.Conv1d(160, 8, 3, padding=2)
+
+        def encode(self, padded):
+            return self.convolution(padded.unfold(1, 160, 160).mT)[..., :-2].mT
+
+    model = model_of(Remembering())
+    trained(model, tones(4))
+    assert "`cpc embed` will refuse this model" in caplog.text and model.backbone.encoder.training
+    with pytest.raises(InputError, match="wrong at the seams"):
+        model.eval().backbone.stream(tones(1))
+
+
+def test_a_loss_trains_its_own_parameters_and_is_zero_at_chance(monkeypatch):
+    class Scaled(Loss):
+        offset = 0
+
+        def __init__(self, alpha):
+            super().__init__(alpha)
+            self.scale = nn.Parameter(torch.ones(()))
+
+        def bound(self, rows, log_baseline):
+            return self.scale * infonce_rows(rows) + self.offset
+
+    monkeypatch.setitem(LOSSES, "scaled", Scaled)
+    model = model_of(loss="scaled")
+    trained(model, tones(16))
+    assert model.state_dict()["objective.criterion.scale"] != 1
+    Scaled.offset = -1.386
+    with pytest.raises(InputError, match=r"is -1\.386; subtract"):
+        model_of(loss="scaled")
 
 
 def test_an_encoder_may_have_time_on_any_axis():
@@ -246,6 +325,7 @@ def test_a_run_of_cpc_fit_trains_on_and_remembers_its_files(run, shards, tmp_pat
     model = cpc.Pretrain.load_from_checkpoint(run, learning_rate=1e-5)
     assert model.hparams.pool_size == 2 and model.learning_rate == 1e-5
     assert torch.equal(weights(model.backbone), weights(cpc.load(run)))
+    assert cpc.Pretrain.load_from_checkpoint(run, optimizer=torch.optim.SGD).warmup_steps == 2
 
     def files_after(data):
         trainer = trainer_of(max_steps=1)

@@ -87,8 +87,9 @@ def gradients(step, inputs):
 
 @pytest.mark.parametrize("encoder", IMAGE_ENCODERS)
 def test_an_image_step_traces_whole_reads_nothing_back_and_may_recompute(encoder, monkeypatch):
+    plain = image_step(encoder, compiled=False)
     with Operators() as operators:
-        want = gradients(*image_step(encoder, compiled=False))
+        want = gradients(*plain)
     waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert not [each for each in operators.seen if waits & set(each.tags)]
     monkeypatch.setattr(torch, "compile", compiling_with("eager"))

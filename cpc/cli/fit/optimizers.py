@@ -9,13 +9,8 @@ from jsonargparse import ArgumentParser, Namespace
 from torch.optim import AdamW
 
 from cpc.errors import InputError
+from cpc.tasks.pretrain.arguments import REPLACED_SETTINGS
 from cpc.tasks.pretrain.module import MakeOptimizer, MakeScheduler, Pretrain
-
-# The settings that each of the two options leaves unused.
-REPLACED = {
-    "optimizer": ("model.learning_rate", "model.weight_decay"),
-    "lr_scheduler": ("model.warmup_steps", "model.decay_share"),
-}
 
 
 def add_optimizer_options(parser: ArgumentParser) -> None:
@@ -36,12 +31,12 @@ def add_optimizer_options(parser: ArgumentParser) -> None:
 def require_no_conflict(config: Namespace, arguments: list[str]) -> None:
     """Refuse an option that would do nothing. A recipe's own values are simply replaced."""
     typed = {argument.partition("=")[0] for argument in arguments}
-    for option, settings in REPLACED.items():
+    for option, settings in REPLACED_SETTINGS.items():
         for setting in settings:
-            if config.get(option) and f"--{setting}" in typed:
+            if config.get(option) and f"--model.{setting}" in typed:
                 raise InputError(
-                    f"--{setting} does nothing beside --{option}; drop it, and set that class's "
-                    f"own arguments, which `cpc fit --{option}.help CLASS` lists."
+                    f"--model.{setting} does nothing beside --{option}; drop it, and set that "
+                    f"class's own arguments, which `cpc fit --{option}.help CLASS` lists."
                 )
 
 

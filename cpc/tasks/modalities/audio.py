@@ -13,6 +13,7 @@ from cpc.data.loading.held_out import Examples
 from cpc.data.shards import Shards
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, Encoder
+from cpc.runs.checkpoint import is_bundled
 from cpc.tasks.modalities.frame_labels import FrameLabels
 from cpc.tasks.modalities.interface import Modality
 from cpc.tasks.modalities.reader import FileReader, Piece, ReportFailure
@@ -34,6 +35,21 @@ class Audio(Modality):
         if isinstance(encoder, AudioEncoder):
             description += f", each with a receptive field of {encoder.receptive_field} samples"
         return description
+
+    def warning_about(self, encoder: Encoder) -> str | None:
+        """Say if the encoder cannot stream, which `cpc probe` and `cpc embed` need."""
+        if is_bundled(encoder):
+            return None
+        was_training = {module: module.training for module in encoder.modules()}
+        try:
+            like = next(encoder.parameters(), torch.empty(0))
+            as_audio_encoder(encoder).eval().require_streamable(like)
+        except InputError as error:
+            return f"`cpc probe` and `cpc embed` will refuse this model: {error}"
+        finally:
+            for module, mode in was_training.items():
+                module.training = mode
+        return None
 
     def online_labels(
         self, shards: Shards, encoder: Encoder, examples: Examples

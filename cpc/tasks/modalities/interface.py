@@ -33,6 +33,10 @@ class Modality:
     def adapt_encoder(self, encoder: Encoder, shards: Shards) -> None:
         """Give `encoder` what it needs of the training data, such as a tokeniser."""
 
+    def warning_about(self, encoder: Encoder) -> str | None:
+        """Say what will not work with `encoder` later, so that no training is spent in vain."""
+        return None
+
     def view_of(self, inputs: Tensor) -> dict[str, int]:
         """Return the `Decoder.view` that would give `inputs` [B, ...], for a user's own batches."""
         return {}

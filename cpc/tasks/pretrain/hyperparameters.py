@@ -6,6 +6,7 @@ from typing import Any
 
 from cpc.errors import InputError
 from cpc.runs.checkpoint import Checkpoint
+from cpc.tasks.pretrain.arguments import REPLACED_SETTINGS
 
 NOT_PLAIN = ("encoder", "context", "optimizer", "lr_scheduler")
 
@@ -13,7 +14,7 @@ NOT_PLAIN = ("encoder", "context", "optimizer", "lr_scheduler")
 def of_networks(description: dict[str, Any]) -> dict[str, Any]:
     """Return the encoder and the context of a checkpoint's `description`, as a recipe has them."""
     context = description["context"]
-    _, *chosen = context["init_args"].items()  # The first is the encoder's width.
+    chosen = list(context["init_args"].items())[1:]  # The first is the encoder's width.
     return {"encoder": description["encoder"], "context": context | {"init_args": dict(chosen)}}
 
 
@@ -24,6 +25,9 @@ def constructor_arguments(
     if "objective" not in checkpoint.about:
         raise InputError(f"{checkpoint.path} holds an agent; load it with cpc.load_agent.")
     stored = _stored_arguments(checkpoint)
+    for argument, replaced in REPLACED_SETTINGS.items():
+        if overrides.get(argument):
+            stored = {name: value for name, value in stored.items() if name not in replaced}
     if "encoder" not in overrides:
         stored["encoder"] = checkpoint.new_encoder(trust)
     if "context" not in overrides:

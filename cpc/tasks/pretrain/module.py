@@ -18,10 +18,10 @@ from cpc.data.loading.batches import Batch
 from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError, require_positive
 from cpc.hardware import keep_freed_memory
-from cpc.models import Backbone, Context, Encoder, Features
+from cpc.models import Context, Encoder, Features
 from cpc.runs import checkpoint as checkpoints
 from cpc.tasks.modalities import Modality, find_modality
-from cpc.tasks.pretrain import hyperparameters, user_batches
+from cpc.tasks.pretrain import arguments, hyperparameters, user_batches
 from cpc.tasks.pretrain.callbacks import ShardTraining
 from cpc.tasks.pretrain.plan import make_plan
 from cpc.tasks.pretrain.start_message import say, start_message
@@ -53,7 +53,8 @@ class Pretrain(pl.LightningModule):
         loss: The bound to maximise: infonce, i_alpha or nwj.
         alpha: For i_alpha, the weight on the batch's mean against the baseline. Default 0.5.
         steps: How many positions ahead to predict.
-        skip: How many of the nearest positions to skip first. The default is those that overlap.
+        skip: How many of the nearest positions to skip first. The default is the encoder's
+            `overlap`, which is 0 except for overlapping patches.
         target_dim: Predict a learned projection of z to this width, and not z itself.
         temperature: Divides the scores.
         identity: The heads start at this multiple of the identity, and so expect more of the same.
@@ -106,7 +107,7 @@ class Pretrain(pl.LightningModule):
         num_negatives: int | None = None,
         pool_size: int | None = None,
         gather_negatives: bool = False,
-        learning_rate: float = 2e-4,
+        learning_rate: float = arguments.DEFAULT_LEARNING_RATE,
         weight_decay: float = 0.0,
         warmup_steps: int = 0,
         decay_share: float = 0.0,
@@ -122,7 +123,7 @@ class Pretrain(pl.LightningModule):
         require_positive(recompute=recompute)
         if min(weight_decay, warmup_steps) < 0 or not 0 <= decay_share <= 1:
             raise InputError("keep weight_decay and warmup_steps from 0 up, decay_share in 0 to 1.")
-        self.backbone = _make_backbone(encoder, context)
+        self.backbone = arguments.make_backbone(encoder, context)
         if skip is not None and 0 <= skip < encoder.overlap:
             raise InputError(
                 f"with skip={skip} a target shares pixels with its context; use {encoder.overlap} "
@@ -164,6 +165,8 @@ class Pretrain(pl.LightningModule):
         # A checkpoint holds plain data alone, so the networks go in as their descriptions.
         self.save_hyperparameters(ignore=hyperparameters.NOT_PLAIN)
         self.save_hyperparameters(hyperparameters.of_networks(self._description))
+        factories = {"optimizer": optimizer, "lr_scheduler": lr_scheduler}
+        arguments.require_all_used(factories, vars(self))
 
     def forward(self, inputs: Tensor) -> Features:
         """Return the latents z [B, *S, Dz] and the contexts c [B, *S, Dc] of `inputs` [B, ...]."""
@@ -198,6 +201,7 @@ class Pretrain(pl.LightningModule):
         """Use AdamW with a linear warm-up and decay, or what the constructor was given."""
         if self.make_optimizer:
             optimizer = self.make_optimizer(self.parameters())
+            arguments.require_heads_are_trained(optimizer, self.objective)
         else:
             optimizer = torch.optim.AdamW(
                 self.parameters(),
@@ -317,7 +321,8 @@ class Pretrain(pl.LightningModule):
         self.objective.pool(len(inputs))  # Only later batches may fall short of whole pools.
         batch = self._read(first_batch, 0)
         assert batch is not None
-        if not isinstance(first_batch, Batch):
+        is_from_user = not isinstance(first_batch, Batch)
+        if is_from_user:
             self._accept_user_data(batch.inputs)
         with forked_rng(self.device):
             require_causal(self.backbone, batch.inputs, is_resumed=self.global_step > 0)
@@ -330,8 +335,18 @@ class Pretrain(pl.LightningModule):
                 graphed=self.use_cuda_graph,
                 pieces=self.recompute,
             )
+            warnings = [self.modality.warning_about(self.backbone.encoder)]
+        if is_from_user:
+            warnings.append(user_batches.warning_about_ignored_lengths(first_batch))
+            warnings.append(
+                user_batches.check_unit_of_lengths(
+                    batch.lengths, self.backbone.encoder, plan.positions, self.objective.steps
+                )
+            )
         self.use_compile = plan.compiled
         say(start_message(self, plan, len(batch.inputs)))
+        for warning in filter(None, warnings):
+            say(f"Warning: {warning}")
         first = batch.inputs, batch.lengths, self._noise(batch)
         return TunedStep(self.backbone, self.objective, plan, *first)
 
@@ -380,18 +395,3 @@ class Pretrain(pl.LightningModule):
         accuracy = output.step_accuracy.sum() / steps_predicted
         metrics = {f"{prefix}/loss": output.loss, f"{prefix}/accuracy": accuracy}
         self.log_dict(metrics, prog_bar=True, sync_dist=True, batch_size=len(usable.inputs))
-
-
-def _make_backbone(encoder: Encoder, context: Callable[[int], Context]) -> Backbone:
-    if not isinstance(encoder, Encoder):
-        raise InputError(
-            f"the encoder is a {type(encoder).__name__}; give an instance of a class that derives "
-            "from cpc.models.Encoder, so that a checkpoint can rebuild it."
-        )
-    network = context if isinstance(context, nn.Module) else context(encoder.dim)
-    if not isinstance(network, Context):
-        raise InputError(
-            f"the context is a {type(network).__name__}; use one such as cpc.models.LSTMContext, "
-            "or derive yours from cpc.models.Context."
-        )
-    return Backbone(encoder, network)

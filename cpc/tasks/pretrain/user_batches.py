@@ -1,5 +1,6 @@
 """Brings the batches of a user's own DataLoader into the form that the step takes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from cpc import ranks
 from cpc.contrast import Objective
 from cpc.errors import InputError
-from cpc.models import Encoder
+from cpc.models import PADDING, Encoder
 
 NO_PADDING = 2**62  # A length that no input reaches.
 
@@ -47,6 +48,43 @@ def lengths_of(batch: Any, inputs: Tensor, encoder: Encoder) -> Tensor:
             "steps that make one latent."
         )
     return lengths
+
+
+def warning_about_ignored_lengths(batch: Any) -> str | None:
+    """Say if `batch` seems to have lengths in a form that is not read."""
+    suspect = None
+    if isinstance(batch, Mapping) and "lengths" not in batch:
+        keys = [key for key in batch if re.search("len|mask", str(key))]
+        suspect = f"`{keys[0]}`" if keys else None
+    elif isinstance(batch, tuple | list):
+        inputs = inputs_of(batch)
+        for other in batch[1:]:
+            is_one_each = isinstance(other, Tensor) and other.shape == (len(inputs),)
+            if is_one_each and other.max() == max(inputs.shape[1:]):
+                suspect = "a tensor that looks like lengths"
+    if suspect is None:
+        return None
+    return (
+        f"the batch has {suspect}, which is ignored, so any padding is trained on; yield "
+        '{"inputs": ..., "lengths": ...}.'
+    )
+
+
+def check_unit_of_lengths(
+    lengths: Tensor, encoder: Encoder, positions: torch.Size, steps_ahead: range
+) -> str | None:
+    """Refuse `lengths` that leave nothing to predict, and warn if they leave mostly padding."""
+    z = torch.zeros(len(lengths), *positions, 1, device=lengths.device)
+    longest = int((encoder.segment(z, lengths) != PADDING).sum(dim=1).max())
+    if 2 * longest >= positions[0]:
+        return None
+    problem = (
+        f"by its `lengths`, the first batch fills only {longest} of its {positions[0]} positions; "
+        "count time steps of the input, such as samples, and not frames."
+    )
+    if longest <= steps_ahead[0]:
+        raise InputError(problem)
+    return problem
 
 
 def usable_size(objective: Objective, batch_size: int) -> int:
