@@ -1,6 +1,7 @@
 """The architecture's rules about who imports what."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,3 +46,25 @@ def test_help_does_not_import_torch(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "cpc", *command.split()]
     result = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert result.stdout and "torch" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit --config speech-fats", "is no file or recipe"),
+        ("fit --config speech-fast --data.path shrds", "shrds does not exist"),
+        ("fit --config speech-fast --trainer.max_step=3", "did you mean --trainer.max_steps?"),
+        ("fit --config a2c-fast --model.unrol 3", "did you mean --model.unroll?"),
+        ("sweep --config speech-fast --out o --model.step 3", "did you mean --model.steps?"),
+        ("probe . --data shrds --task phone", "shrds does not exist"),
+        ("embed rn . --out o", "rn does not exist"),
+        ("compare rn --out o", "rn does not exist"),
+        ("prepare images pics o", "pics is not a folder"),
+        ("mi estimate x.npy y.npy", "x.npy does not exist"),
+    ],
+)
+def test_a_typo_is_refused_before_torch_is_imported(command, message, tmp_path):
+    arguments = [sys.executable, "-X", "importtime", "-m", "cpc", *command.split()]
+    result = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path)
+    assert result.returncode == 1 and message in result.stderr
+    assert not re.search(r"\| +torch$", result.stderr, re.MULTILINE)

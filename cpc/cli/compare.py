@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from cpc.cli.parser import Parser
+from cpc.cli.parser import Parser, require_existing
 from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.errors import InputError
 from cpc.files import exists, replacing
@@ -16,6 +16,7 @@ SIGNATURE = b'<meta name="generator" content="cpc compare">'
 def main(argv: list[str]) -> None:
     """Run `cpc compare`: write the page and the tables, and print the scores."""
     options = _parse(argv)
+    require_existing(options.runs, "runs of `cpc fit`, or a folder of them")
     import_trusted(options.trust)
     _refuse_to_replace_other_files(options.out)
 

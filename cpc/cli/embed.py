@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cpc.cli.parser import Parser
+from cpc.cli.parser import Parser, require_existing
 from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.errors import InputError
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 def main(argv: list[str]) -> None:
     """Run `cpc embed`."""
     options = _parse(argv)
+    require_existing([options.run], "a run of `cpc fit`, or a .ckpt file")
+    require_existing(options.inputs, "files or folders to encode")
     import_trusted(options.trust)
 
     import torch

@@ -2,7 +2,9 @@
 
 import argparse
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, NoReturn
 
 from cpc.data.loading.streaming.urls import without_secrets
@@ -21,22 +23,28 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         """Raise `InputError`, where argparse would print the usage and exit."""
-        refuse(self, message)
+        refuse(message, command=self.prog, options=options_of(self))
 
 
-def refuse(parser: argparse.ArgumentParser, message: str) -> NoReturn:
-    """Raise the error `message` of `parser` as an `InputError`, with a hint and with no secrets."""
-    problem = without_secrets(message).rstrip(". ")
-    raise InputError(f"{problem}; {_hint(parser, message)}")
+def options_of(parser: argparse.ArgumentParser) -> list[str]:
+    """Return the names of all the options of `parser`."""
+    return [option for action in parser._actions for option in action.option_strings]
 
 
-def _hint(parser: argparse.ArgumentParser, message: str) -> str:
+def refuse(message: str, *, command: str, options: list[str]) -> NoReturn:
+    """Raise a parser's error `message` as an `InputError`, with a hint and with no secrets."""
+    hint = f"see `{command} --help`."
     unknown = UNKNOWN_OPTION.match(message)
-    if unknown:
-        options = [option for action in parser._actions for option in action.option_strings]
-        nearest = get_close_matches(unknown[1], options, n=1)
-        if nearest:
-            return f"did you mean {nearest[0]}?"
+    nearest = get_close_matches(unknown[1], options, n=1) if unknown else []
+    if nearest:
+        hint = f"did you mean {nearest[0]}?"
     elif EXTRA_SHARD.match(message):
-        return "put the pattern of shards in quotes."
-    return f"see `{parser.prog} --help`."
+        hint = "put the pattern of shards in quotes."
+    raise InputError(f"{without_secrets(message).rstrip('. ')}; {hint}")
+
+
+def require_existing(paths: Iterable[Path], wanted: str) -> None:
+    """Refuse a mistyped path, before a command spends seconds on its imports."""
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist; give {wanted}.")

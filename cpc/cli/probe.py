@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from cpc.cli.parser import Parser
+from cpc.cli.parser import Parser, require_existing
 from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.data.files.column_options import add_table_options, chosen_titles
 from cpc.data.files.titles import FACTS
@@ -130,9 +130,9 @@ def _check_options(options: Namespace) -> None:
     require_task_name(options.task)
     if options.seed < 0:
         raise InputError(f"--seed {options.seed} is negative; use 0 or more.")
+    require_existing(options.runs, "a run of `cpc fit`, or a .ckpt file")
+    require_existing([options.data], "a folder that `cpc prepare` finished, or labelled sentences")
     for run in options.runs:
-        if not run.exists():
-            raise InputError(f"{run} does not exist; give a run of `cpc fit`, or a .ckpt file.")
         if options.all_checkpoints and not run.is_dir():
             raise InputError(f"--all_checkpoints needs a run directory, not {run}; give that.")
     if options.out and (len(options.runs) > 1 or options.all_checkpoints):

@@ -8,6 +8,8 @@ from cpc import models
 from cpc.cli import main
 from cpc.cli.fit.run import FitCLI
 from cpc.cli.fit.settings import SettingsCLI
+from cpc.cli.fit.typos import refuse_typos
+from cpc.cli.parser import options_of
 from cpc.models.augmentation import Augmentation
 
 BOMB = "a0: &a0 {x: 1}\n" + "".join(
@@ -98,3 +100,13 @@ def test_every_inherited_option_is_in_the_help_and_the_config(image_fit, tmp_pat
 
 def test_the_data_is_given_its_seed(fit_arguments, tmp_path):
     assert FitCLI(fit_arguments(tmp_path, "--seed_everything", 7)[1:]).datamodule.seed == 7
+
+
+@pytest.mark.parametrize("recipe", ["speech-fast", "a2c-fast"])
+def test_the_check_for_typos_lets_every_real_option_through(recipe):
+    data = ["--data.path=.", "--data.held_out=0"] if recipe == "speech-fast" else []
+    parser = SettingsCLI([f"--config={recipe}", "--run_dir=run", *data]).parser
+    options = [option for option in options_of(parser) if option.startswith("--")]
+    assert len(options) > 70
+    for option in options:
+        refuse_typos([f"--config={recipe}", f"{option}={recipe if option == '--config' else '.'}"])

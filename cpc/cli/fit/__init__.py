@@ -9,6 +9,11 @@ def main(argv: list[str]) -> None:
         print(SHORT_HELP)
         return
 
+    from cpc.cli.fit.typos import refuse_typos
+
+    argv = ["--help" if argument == "--help_all" else argument for argument in argv]
+    refuse_typos(argv)
+
     from cpc.cli.fit.run import FitCLI
     from cpc.cli.quiet import plain_lightning
     from cpc.hardware import keep_freed_memory
@@ -17,4 +22,4 @@ def main(argv: list[str]) -> None:
     keep_freed_memory()
     fit_threads_to_cores()
     with plain_lightning():
-        FitCLI(["--help" if argument == "--help_all" else argument for argument in argv]).fit()
+        FitCLI(argv).fit()

@@ -11,13 +11,13 @@ from typing import Any, NoReturn, get_args
 
 import pytorch_lightning as pl
 from jsonargparse import ArgumentParser, Namespace, _typehints
-from jsonargparse.typing import restricted_number_type
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from cpc.cli import trust
 from cpc.cli.fit.configs import config_files, names_environment, recipes_first
 from cpc.cli.fit.optimizers import add_optimizer_options, give_optimizer_to, require_no_conflict
-from cpc.cli.parser import refuse
+from cpc.cli.fit.run_options import add_run_options
+from cpc.cli.parser import options_of, refuse
 from cpc.cli.yaml_files import read_yaml
 from cpc.data.loading.module import ShardDataModule
 from cpc.errors import InputError, require_positive
@@ -43,7 +43,7 @@ class _Parser(LightningArgumentParser):
         """Raise an InputError of one line, where argparse would print the usage and exit."""
         if not self.exit_on_error:  # jsonargparse is trying the members of a union in turn.
             super().error(message, ex)
-        refuse(self, message)
+        refuse(message, command=self.prog, options=options_of(self))
 
     def add_class_arguments(self, *args: Any, **kwargs: Any) -> list[str]:
         """Leave out those arguments of `Pretrain` for which the command has its own options."""
@@ -108,20 +108,7 @@ class SettingsCLI(LightningCLI):
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """Add the options of the run directory and of W&B."""
-        add = parser.add_argument
-        add("--run_dir", type=str, required=True, help="Where the run is kept.")
-        add(
-            "--seed_everything",
-            type=restricted_number_type("Seed", int, [(">=", 0), ("<", 2**32)]),
-            default=0,
-            help="Seeds weights, batches and augmentation.",
-        )
-        add("--checkpoint_every", type=int, default=1000, help="The most steps between two saves.")
-        add("--checkpoint_minutes", type=float, default=10.0, help="The most minutes between them.")
-        add("--keep_checkpoints", type=int | None, help="How many to keep; by default up to 5.")
-        add("--wandb", type=str | None, help="Also log to this W&B project.")
-        add("--wandb_checkpoints", type=bool, default=False, help="Send it the kept checkpoints.")
-        add("--trust", type=list[str], default=[], help=f"{trust.HELP.capitalize()}.")
+        add_run_options(parser)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """Link the seed and an agent's spaces, or add the choice of an optimiser."""

@@ -24,8 +24,4 @@ def main(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     if not 0 <= options.seed < 2**32:
         raise InputError(f"--seed {options.seed} must be from 0 to 2**32 - 1; change it.")
-
-    from cpc.threads import fit_threads_to_cores
-
-    fit_threads_to_cores()
     options.run(options)

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
+from cpc.cli.parser import require_existing
 from cpc.errors import InputError
 from cpc.files import exists, replacing
 
@@ -23,12 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Print the estimate, and write it to `--out`, which may replace only an earlier estimate."""
+    require_existing([options.x, options.y], "a .npy file")
     if options.out and exists(options.out) and not _is_estimate(options.out):
         raise InputError(f"--out {options.out} exists and is not an estimate; name a new file.")
 
     from cpc.tasks.mi.estimator.arrays import read_array
     from cpc.tasks.mi.estimator.estimate import estimate
+    from cpc.threads import fit_threads_to_cores
 
+    fit_threads_to_cores()
     result = estimate(
         read_array(options.x),
         read_array(options.y),

@@ -31,10 +31,12 @@ def table_writer(options: Namespace) -> Iterator[Callable[["ResultTable"], None]
     """
     from cpc.hardware import keep_freed_memory
     from cpc.report.drawing import styled
+    from cpc.threads import fit_threads_to_cores
 
     out = options.out
     _refuse_foreign_folder(out)
     keep_freed_memory()
+    fit_threads_to_cores()
     with locked(out), styled(), ExitStack() as stack:
         with replacing(out / MARKER_FILE) as file:
             file.write(b"Written by `cpc mi`. A later command replaces results of the same name.\n")

@@ -17,6 +17,11 @@ def main(argv: list[str]) -> None:
     """Run `cpc sweep`."""
     options, fit_options = _parse(argv)
 
+    from cpc.cli.fit.typos import refuse_typos
+
+    if not options.grid:  # A grid file may hold more of them, such as the recipe.
+        refuse_typos(fit_options)
+
     from cpc.cli.sweep.run import run_sweep
 
     run_sweep(options, fit_options)

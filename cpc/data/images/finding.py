@@ -9,8 +9,8 @@ from typing import IO
 
 from cpc.data.files.folders import find_files
 from cpc.data.files.items import Item
+from cpc.data.files.tar_headers import MAX_MEMBER_BYTES, StrictHeader
 from cpc.data.images.pixels import IMAGE_SUFFIXES
-from cpc.data.loading.streaming.tars import MAX_MEMBER_BYTES, StrictHeader
 from cpc.errors import InputError
 
 # Formats that cannot be decoded are included, to be reported like corrupt files.

@@ -5,8 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 import simplejpeg
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
@@ -52,6 +50,10 @@ def crop(content: bytes, *, size: int, resize: int, place: tuple[float, float]) 
     if side == size:
         return square
     # torch scales channels-last bytes several times as fast as Pillow does, with the same filter.
+    # It is imported only here, so that `cpc prepare` starts without it.
+    import torch
+    import torch.nn.functional as F
+
     image = torch.from_numpy(square.copy())[None].permute(0, 3, 1, 2)
     scaled = F.interpolate(image, (size, size), mode="bilinear", antialias=side > size)
     return scaled[0].permute(1, 2, 0).numpy()

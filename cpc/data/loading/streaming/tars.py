@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import PurePosixPath
 from threading import Event
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from webdataset.tariterators import group_by_keys
 
+from cpc.data.files.tar_headers import MAX_MEMBER_BYTES, StrictHeader
 from cpc.data.loading.streaming.sources import Source
 from cpc.errors import InputError
 
-MAX_MEMBER_BYTES = 2**30
 READ_BYTES = 2**16
 # This maps a file's first bytes to the module that decompresses it. tarfile's own decompression
 # stops after the first of the several streams that parallel compressors write.
@@ -24,20 +24,6 @@ DECOMPRESSORS = {
     b"\x28\xb5\x2f\xfd": "compression.zstd",
     b"\x50\x2a\x4d\x18": "compression.zstd",  # pzstd begins with a skippable frame.
 }
-
-
-class StrictHeader(tarfile.TarInfo):
-    """A tar header that fails if it is missing or garbled, where tarfile would just stop."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        """Read the next header of `archive`. Only the proper end marker counts as its end."""
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            raise
-        except tarfile.HeaderError as error:
-            raise tarfile.ReadError(str(error)) from error
 
 
 def read_samples(
