@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 from cpc.contrast import LOSSES
 from cpc.runs.metrics import read_metrics
 from cpc.tasks.probe.catalogue import PROBES
-from tests.pages import follow
+from tests.pages import CODE_BLOCK, ROOT, follow
 
 
 @pytest.fixture(autouse=True)
@@ -37,3 +38,19 @@ def test_contributing():
     assert read_metrics(Path("runs/dv"))[-1]["loss"] < 0
     (path,) = Path("runs/dv/probes").glob("greeting-*.json")
     assert json.loads(path.read_text())["protocol"]["classes"] == 3
+
+
+def docstring_examples():
+    for path in sorted((ROOT / "cpc").rglob("*.py")):
+        for number, (_, code) in enumerate(CODE_BLOCK.findall(path.read_text(encoding="utf-8"))):
+            yield pytest.param(textwrap.dedent(code), id=f"{path.relative_to(ROOT)}-{number}")
+
+
+@pytest.mark.parametrize("code", list(docstring_examples()))
+def test_the_example_in_a_docstring_runs(code, run):
+    shutil.copytree(run, "runs/a")
+    probes = list(PROBES)
+    try:
+        exec(code.replace("max_steps=1000", "max_steps=2"), {"__name__": "__main__"})
+    finally:
+        PROBES[:] = probes
