@@ -5,10 +5,9 @@ from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from cpc.hardware import fastest_precision
-
 if TYPE_CHECKING:
     from cpc.data.loading.module import ShardDataModule
+    from cpc.hardware import fastest_precision
     from cpc.models import Agent, Backbone
     from cpc.tasks.mi.estimator.estimate import Estimate
     from cpc.tasks.pretrain import Pretrain
@@ -17,7 +16,11 @@ __version__ = "0.1.0"
 __all__ = ["Pretrain", "ShardDataModule", "estimate_mi", "fastest_precision", "load", "load_agent"]
 
 _SUBPACKAGES = "bounds", "contrast", "models"
-_CLASS_MODULES = {"Pretrain": "cpc.tasks.pretrain", "ShardDataModule": "cpc.data.loading.module"}
+_DEFINING_MODULES = {
+    "Pretrain": "cpc.tasks.pretrain",
+    "ShardDataModule": "cpc.data.loading.module",
+    "fastest_precision": "cpc.hardware",
+}
 
 
 def load(path: str | PathLike[str], *, trust: Sequence[str] = ()) -> "Backbone":
@@ -65,6 +68,6 @@ def estimate_mi(x: Any, y: Any, *, seed: int = 0, keep_repeats: bool = False) ->
 def __getattr__(name: str) -> Any:
     if name in _SUBPACKAGES:
         return import_module(f"cpc.{name}")
-    if name in _CLASS_MODULES:
-        return getattr(import_module(_CLASS_MODULES[name]), name)
+    if name in _DEFINING_MODULES:
+        return getattr(import_module(_DEFINING_MODULES[name]), name)
     raise AttributeError(f"module 'cpc' has no attribute {name!r}")

@@ -47,9 +47,8 @@ def run(options: Namespace) -> None:
             splits[splits == DEV] = TRAIN
 
     with writer, warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", module="PIL"
-        )  # They are about metadata, and name no file.
+        # Pillow's warnings are about metadata, and name no file.
+        warnings.filterwarnings("ignore", module="PIL")
         write_shards(writer, "images", catalogue, plan, partial(_pack, options))
     strays = [name for name in other_files if "devkit" not in name]
     print_summary(

@@ -48,3 +48,17 @@ def require_existing(paths: Iterable[Path], wanted: str) -> None:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist; give {wanted}.")
+
+
+def add_device_options(parser: argparse.ArgumentParser, *, devices: str, devices_help: str) -> None:
+    """Add the three options that say where a short job runs. `devices` is that one's default."""
+    add = parser.add_argument
+    add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")
+    add(
+        "--trainer.devices", dest="devices", type=_count_or_text, default=devices, help=devices_help
+    )
+    add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)")
+
+
+def _count_or_text(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from cpc.cli.parser import Parser, require_existing
+from cpc.cli.parser import Parser, add_device_options, require_existing
 from cpc.cli.trust import add_trust_option, import_trusted
 from cpc.data.files.column_options import add_table_options, chosen_titles
 from cpc.data.files.titles import FACTS
@@ -40,11 +40,12 @@ def main(argv: list[str]) -> None:
         sgd=options.sgd,
         seed=options.seed,
     )
-    devices = int(options.devices) if options.devices.isdecimal() else options.devices
     request = ProbeRequest(
         options.data,
         settings,
-        Devices(accelerator=options.accelerator, devices=devices, num_nodes=options.num_nodes),
+        Devices(
+            accelerator=options.accelerator, devices=options.devices, num_nodes=options.num_nodes
+        ),
         supervised_steps=options.supervised,
         trust=options.trust,
         column_titles=chosen_titles(options),
@@ -112,15 +113,7 @@ def _make_parser() -> Parser:
         "--seed", type=int, default=0, help="for the dev split, random weights and shuffling"
     )
     add_trust_option(parser)
-    parser.add_argument(
-        "--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu"
-    )
-    parser.add_argument(
-        "--trainer.devices", dest="devices", default="1", help="processes on each node (default 1)"
-    )
-    parser.add_argument(
-        "--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)"
-    )
+    add_device_options(parser, devices="1", devices_help="processes on each node (default 1)")
     add_table_options(parser, FACTS)
     return parser
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cpc.bounds import Rows, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
+from cpc.bounds import Rows, ceiling, i_alpha_rows, infonce_rows, nwj_rows, soft_cap
 from cpc.contrast.objective import Objective
 from cpc.contrast.shifts import has_past
 from cpc.positions import PADDING
@@ -37,12 +37,7 @@ class Readout(NamedTuple):
 
 def ceilings(batch_size: int) -> dict[str, float]:
     """Return the most that each bound can report, in nats, on batches of `batch_size`."""
-    num_negatives = batch_size - 1
-    return {
-        "infonce": math.log(batch_size),
-        "i_alpha": 1 + math.log(num_negatives / ALPHA),
-        "nwj": NWJ_CLIP,
-    }
+    return {name: ceiling(name, batch_size, alpha=ALPHA, cap=NWJ_CLIP) for name in BOUNDS}
 
 
 @torch.no_grad()

@@ -13,9 +13,8 @@ TEXT = "txt"
 TOKENS = "tokens"
 # A passage has at most this many sentences, so that validation can take less than whole books.
 MAX_SENTENCES = 512
-MIN_BOOK_SENTENCES = (
-    128  # A book needs this many sentences for the next one to be picked from among 64.
-)
+# A book needs this many sentences for the next one to be picked from among 64.
+MIN_BOOK_SENTENCES = 128
 
 
 def encode(sentences: Sequence[str], tokens: Sequence[list[int]]) -> dict[str, bytes]:

@@ -17,7 +17,7 @@ from cpc.models import ImageEncoder
 from cpc.report.drawing import label_panel, panels
 from cpc.report.run import Run
 from cpc.runs.checkpoint import Checkpoint
-from cpc.tasks.modalities.images import images_at_once
+from cpc.tasks.modalities.images import crops_for, images_at_once
 
 QUERIES = 6
 NEIGHBOURS = 7
@@ -34,7 +34,7 @@ def find_similar_patches(run: Run, data: Path | None, trust: Sequence[str]) -> T
     encoder = checkpoint.backbone(trust=trust).encoder
     if not isinstance(encoder, ImageEncoder) or not checkpoint.view:
         raise InputError("it has no patches; derive the encoder from cpc.models.ImageEncoder.")
-    decoder = ImageCrops(**checkpoint.view)
+    decoder = crops_for(checkpoint.view)
     images = _images_to_search(shards, decoder)
     batches = images.split(images_at_once(decoder.size, images.device))
     with torch.no_grad():

@@ -3,7 +3,7 @@
 import time
 from argparse import Namespace
 
-from cpc.cli.parser import Parser
+from cpc.cli.parser import Parser, add_device_options
 
 
 def main(argv: list[str]) -> None:
@@ -18,8 +18,5 @@ def main(argv: list[str]) -> None:
 
 def _parse(argv: list[str]) -> Namespace:
     parser = Parser(prog="cpc check", description=__doc__)
-    add = parser.add_argument
-    add("--trainer.accelerator", dest="accelerator", default="auto", help="cpu or gpu")
-    add("--trainer.devices", dest="devices", default="auto", help="per node (default: all GPUs)")
-    add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes (default 1)")
+    add_device_options(parser, devices="auto", devices_help="per node (default: all GPUs)")
     return parser.parse_args(argv)

@@ -32,7 +32,7 @@ def run_checks(options: Namespace, start_time: float) -> None:
     fit_threads_to_cores()
     devices = Devices(
         accelerator=options.accelerator,
-        devices=int(options.devices) if options.devices.isdecimal() else options.devices,
+        devices=options.devices,
         num_nodes=options.num_nodes,
     )
     with plain_lightning():

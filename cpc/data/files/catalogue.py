@@ -255,7 +255,7 @@ class Catalogue:
         folders = [os.path.relpath(table.parent, self.options.source)]
         split = None if self.lists else split_named_in(table.stem)
         if split:
-            of_split = {posixpath.dirname(item.name) for item in self.items if item.split == split}
+            of_split = {item.folder for item in self.items if item.split == split}
             if of_split:
                 folders.append(posixpath.commonpath(of_split))
         return [folder for folder in folders if folder and not folder.startswith(".")]

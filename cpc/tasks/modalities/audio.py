@@ -13,6 +13,7 @@ from cpc.data.loading.held_out import Examples
 from cpc.data.shards import Shards
 from cpc.errors import InputError
 from cpc.models import AudioEncoder, Backbone, Encoder
+from cpc.models.modes import eval_mode
 from cpc.runs.checkpoint import is_bundled
 from cpc.tasks.modalities.frame_labels import FrameLabels
 from cpc.tasks.modalities.interface import Modality
@@ -40,15 +41,12 @@ class Audio(Modality):
         """Say if the encoder cannot stream, which `cpc probe` and `cpc embed` need."""
         if is_bundled(encoder):
             return None
-        was_training = {module: module.training for module in encoder.modules()}
+        like = next(encoder.parameters(), torch.empty(0))
         try:
-            like = next(encoder.parameters(), torch.empty(0))
-            as_audio_encoder(encoder).eval().require_streamable(like)
+            with eval_mode(encoder):
+                as_audio_encoder(encoder).require_streamable(like)
         except InputError as error:
             return f"`cpc probe` and `cpc embed` will refuse this model: {error}"
-        finally:
-            for module, mode in was_training.items():
-                module.training = mode
         return None
 
     def online_labels(

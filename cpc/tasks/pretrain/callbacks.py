@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, cast
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities import rank_zero_info
-from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from cpc import ranks
@@ -98,13 +97,8 @@ class ExactResume(pl.Callback):
         parallel = trainer.strategy.model
         if not isinstance(parallel, DistributedDataParallel):
             return
-
-        def sum_of_weights() -> Tensor:
-            weights = [weight for weight in pl_module.parameters() if weight.requires_grad]
-            return torch.stack([weight.sum() for weight in weights]).sum()
-
         # Lightning routes its own steps through DDP by replacing `forward` in the same way.
-        pl_module.forward = sum_of_weights  # type: ignore[method-assign]
+        pl_module.forward = cast("Pretrain", pl_module).zero_loss  # type: ignore[method-assign]
         try:
             parallel().backward()
         finally:

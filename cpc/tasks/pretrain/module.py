@@ -178,8 +178,8 @@ class Pretrain(pl.LightningModule):
         if self._tuned_step is None:
             self._tuned_step = self._tune(batch)
         usable = self._read(batch, batch_idx)
-        if usable is None:  # DDP needs a gradient for every weight, even from a skipped batch.
-            return 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum()
+        if usable is None:
+            return self.zero_loss()
         output = self._tuned_step(usable.inputs, usable.lengths, self._noise(usable))
         self.monitor.add(output, len(usable.inputs))
         return output.loss
@@ -265,6 +265,10 @@ class Pretrain(pl.LightningModule):
         """The modality of the training data, or else the one that the encoder is made for."""
         name = self._training_data.modality if self._training_data else None
         return find_modality(name, self.backbone.encoder)
+
+    def zero_loss(self) -> Tensor:
+        """Return a loss of 0 that reaches every weight, as DDP needs of a pass with no batch."""
+        return 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum()
 
     def note_data(self, data: TrainingData) -> None:
         """Record, for checkpoints, that the weights are about to be trained on `data`."""

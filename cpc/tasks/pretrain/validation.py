@@ -16,6 +16,7 @@ from cpc.data.shards import Shards
 from cpc.data.shards.manifest import NO_LABEL
 from cpc.errors import DivergedError
 from cpc.models import PADDING, Backbone
+from cpc.models.modes import eval_mode
 from cpc.tasks.modalities import Modality
 from cpc.tasks.pretrain.statistics import discriminate, mean_and_error, rankme
 
@@ -55,13 +56,9 @@ class ValidationMetrics:
     @torch.no_grad()
     def measure(self, precision: AbstractContextManager[Any], batch_size: int) -> dict[str, float]:
         """Return the metrics. The network runs under `precision`, on `batch_size` inputs."""
-        was_training = {module: module.training for module in self._backbone.modules()}
-        self._backbone.eval()
-        with precision:
+        with eval_mode(self._backbone), precision:
             seen = self._encode(self._data.seen, batch_size)
             unseen = self._encode(self._data.unseen, batch_size)
-        for module, mode in was_training.items():
-            module.training = mode
 
         for features in seen.z, seen.c, unseen.z, unseen.c:
             if not features.square().sum().isfinite():

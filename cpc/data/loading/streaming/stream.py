@@ -205,7 +205,7 @@ class Stream(IterableDataset[Batch]):
         filled_bytes = 0
         for source, sample in lane.samples:
             for name, content in sample.items():
-                cut = self._cut(f"{name} in {source.name}", content, rng, sweep)
+                cut = self._cut(source, name, content, rng, sweep)
                 examples += cut
                 filled_bytes += sum(example.inputs.nbytes for example in cut)
             if filled_bytes >= wanted_bytes and len(examples) >= self._examples_per_step:
@@ -213,7 +213,7 @@ class Stream(IterableDataset[Batch]):
         return examples
 
     def _cut(
-        self, name: str, content: bytes, rng: np.random.Generator, sweep: int
+        self, source: Source, name: str, content: bytes, rng: np.random.Generator, sweep: int
     ) -> list[Example]:
         """Return the examples of one file. A file that gives none is named, in the first sweep."""
         try:
@@ -222,13 +222,13 @@ class Stream(IterableDataset[Batch]):
         except InputError as error:
             if not self._skip_bad:
                 raise InputError(
-                    f"{name} {error}; "
+                    f"{name} in {source.name} {error}; "
                     "or run again with --data.skip_bad true to leave such files out."
                 ) from error
             examples = []
             problem = str(error)
         if not examples and sweep == self._start.sweep:
-            print(f"Left out: {name} {problem}", file=sys.stderr)
+            print(f"Left out: {name} in {source.name} {problem}", file=sys.stderr)
         return examples
 
     def _rng_at(self, position: Position) -> np.random.Generator:

@@ -1,7 +1,7 @@
 """Picks the next sentence of a held-out book from among others of that book. Nothing is fitted."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +92,16 @@ class NextSentenceProbe(Evaluator):
         rows = {
             "cpc": self._score(partial(_prediction_scores, trained, objective)),
             "random": self._score(partial(_latent_similarities, untrained)),
-            "tfidf": self._score(_tfidf_similarities),
+            "tfidf": self._tfidf_row,
         }
         test_fingerprints = self._shards.index["fingerprint"][self._test_items]
         result = result_of(checkpoint, self.protocol, rows, test_fingerprints)
         return result | {"interval_over": {"passages": len(self._test_items)}}
+
+    @cached_property
+    def _tfidf_row(self) -> ResultRow:
+        """The scores of TF-IDF, which all checkpoints share."""
+        return self._score(_tfidf_similarities)
 
     def _score(self, scorer: Scorer) -> ResultRow:
         dev_hits, _ = self._hits(scorer, "dev")
